@@ -1,0 +1,3 @@
+from cnnviz_cli.main import main
+
+main()

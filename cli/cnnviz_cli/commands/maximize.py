@@ -1,0 +1,67 @@
+from typing import Any
+
+import click
+
+import cnnviz as viz
+from cnnviz_cli import options, parsing, session
+
+EXAMPLES = """\b
+Examples:
+  cnnviz maximize -m resnet50 --layer layer3.2 --filter 0-15 -o filters.png
+  cnnviz maximize -m resnet50 --layer layer2.1 --neuron 0-7 -o neurons/
+  cnnviz maximize -m resnet50 --class flamingo,9 --frames climb.gif
+  cnnviz maximize -m resnet50 --class flamingo --raw
+"""
+
+
+@click.command(epilog=EXAMPLES)
+@options.model()
+@options.layer
+@options.filters
+@options.option("--neuron", "neurons", type=parsing.INDICES, help="Neurons: 0-15,40 or all.")
+@options.option("--at", type=parsing.POSITION, help="The neuron's position. Default: the centre.")
+@options.classes
+@options.file("--direction", help="A .npy of one vector in the layer's channels, or of several.")
+@options.output
+@options.climb_records
+@options.size
+@options.effort
+@options.file("--start", help="A picture to start from.")
+@options.mask
+@options.constraints
+@options.count("--batch-size", help="Units drawn at once. Default: as many as pay.")
+@options.running
+def maximize(**chosen: Any) -> None:
+    """Draw what most excites filters, neurons, classes or directions."""
+    reporter = session.Reporter(chosen.pop("quiet"))
+    asked = {name: chosen.pop(name) for name in ("filters", "neurons", "classes", "direction")}
+    objective = _objective(session.given(asked), chosen.pop("layer"), chosen.pop("at"))
+    outputs = session.Outputs.taken_from(chosen, "maximize")
+    model = session.load_model(chosen)
+
+    def climb() -> viz.Result:
+        with reporter.progress() as progress:
+            return viz.maximize(model, objective, progress=progress, **session.given(chosen))
+
+    dead = [outcome.unit for outcome in outputs.save(climb).outcomes if outcome.status == "dead"]
+    if dead:
+        reporter.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
+
+
+def _objective(asked: dict[str, Any], layer: str | None, at: Any) -> "viz.Objective":
+    if len(asked) != 1:
+        raise click.UsageError("Choose one of --filter, --neuron, --class and --direction.")
+    ((kind, units),) = asked.items()
+    if at and kind != "neurons":
+        raise click.UsageError("--at goes with --neuron.")
+    if kind == "classes":
+        if layer:
+            raise click.UsageError("--class reads the model's output, so it takes no --layer.")
+        return viz.Class(parsing.chosen(units))
+    if not layer:
+        raise click.UsageError("Name the layer with --layer. `cnnviz layers` lists them.")
+    if kind == "direction":
+        return viz.Direction(layer, units)
+    if kind == "neurons":
+        return viz.Neuron(layer, parsing.chosen(units), at)
+    return viz.Filter(layer, parsing.chosen(units))

@@ -1,0 +1,46 @@
+"""The entry point, and how each kind of failure ends."""
+
+import sys
+from typing import NoReturn
+
+import click
+
+import cnnviz as viz
+from cnnviz_cli.commands.layers import layers
+from cnnviz_cli.commands.maximize import maximize
+
+EXAMPLES = """\b
+Examples:
+  cnnviz layers -m resnet50
+  cnnviz maximize -m resnet50 --layer layer3.2 --filter 0-15 -o filters.png
+  cnnviz maximize -m resnet50 --class flamingo
+"""
+
+
+@click.group(
+    commands=[layers, maximize],
+    epilog=EXAMPLES,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(viz.__version__, prog_name="cnnviz")
+def cnnviz() -> None:
+    """See what a convolutional network has learned."""
+
+
+def main() -> NoReturn:
+    try:
+        sys.exit(cnnviz.main(prog_name="cnnviz", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.UsageError as error:
+        command = error.ctx.command_path if error.ctx else "cnnviz"
+        _fail(f"Error: {error.format_message()}\nSee `{command} --help`.", error.exit_code)
+    except viz.Error as error:
+        _fail(f"Error: {error}", 1)
+    except (click.Abort, KeyboardInterrupt):
+        _fail("Interrupted.", 130)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(message, err=True)
+    sys.exit(status)

@@ -1,0 +1,112 @@
+"""Every option that commands share, declared once.
+
+None has a default of its own: what the user leaves out is not passed, and the library decides.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from cnnviz.choices import CANVASES, PRECISIONS, QUALITIES
+from cnnviz_cli import parsing
+
+Decorator = Callable[[Any], Any]
+
+
+def option(*names: str, **attributes: Any) -> Decorator:
+    return click.option(*names, default=None, **attributes)
+
+
+def flag(*names: str, help: str) -> Decorator:
+    return option(*names, is_flag=True, help=help)
+
+
+def number(name: str, metavar: str, help: str) -> Decorator:
+    return option(name, type=float, metavar=metavar, help=help)
+
+
+def count(name: str, help: str) -> Decorator:
+    return option(name, type=int, metavar="N", help=help)
+
+
+def file(*names: str, help: str) -> Decorator:
+    return option(*names, type=click.Path(readable=False), metavar="FILE", help=help)
+
+
+def group(*members: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for member in reversed(members):
+            command = member(command)
+        return command
+
+    return decorate
+
+
+def model(default: str | None = None) -> Decorator:
+    """The options that `session.load_model` takes."""
+    return group(
+        click.option(
+            "-m",
+            "--model",
+            metavar="NAME",
+            help="Any timm name, or torchvision:NAME.",
+            **({"default": default, "show_default": True} if default else {"required": True}),
+        ),
+        option("--input-shape", type=parsing.SHAPE, help="One input's shape, such as 1x28x28."),
+        option("--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, with"),
+        option("--std", type=parsing.FLOATS, help="x in 0..1. One number, or one per channel."),
+        file("--labels", help="Class names, one on each line."),
+    )
+
+
+layer = option("--layer", metavar="NAME", help="A layer, as `cnnviz layers` names it.")
+filters = option("--filter", "filters", type=parsing.INDICES, help="Filters: 0-15,40 or all.")
+classes = option("--class", "classes", type=parsing.CLASSES, help="Classes, by number or name.")
+size = option("--size", metavar="N|WxH|full", help="The long side, the exact size, or its own.")
+mask = file("--mask", help="A picture that is white where the input may change.")
+seed = count("--seed", help="The same seed gives the same result.")
+quiet = flag("-q", "--quiet", help="Show no progress or messages.")
+device = option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: the fastest.")
+output = option(
+    "-o",
+    "--output",
+    type=click.Path(readable=False),
+    help="A picture (a grid, if there are several), or a folder for PNGs and results.json.",
+)
+
+effort = group(
+    option("--quality", type=click.Choice(QUALITIES), help="How long to climb."),
+    count("--steps", help="An exact number of steps, in place of --quality."),
+    seed,
+)
+
+running = group(
+    device,
+    option("--precision", type=click.Choice(PRECISIONS), help="auto is half where that is faster."),
+    quiet,
+)
+
+climb_records = group(
+    file("--frames", help="Also save the climb as a GIF or WebP."),
+    file("--plot", help="Also save a plot of the score by step."),
+)
+
+constraints = group(
+    flag("--raw", help="Turn off every constraint that is not named, to show the raw optimum."),
+    number("--l1", "WEIGHT", "Penalize ink. Weights are relative to the objective: try 0.3."),
+    number("--l2", "WEIGHT", "Penalize strong values."),
+    number("--tv", "WEIGHT", "Penalize total variation: speckle."),
+    number("--decay", "SHARE", "Fade by this much after each step."),
+    number("--blur", "PIXELS", "Blur by this much every few steps."),
+    count("--blur-every", "The steps from one blur to the next."),
+    number("--clip", "SHARE", "Blank this share of pixels, the weakest, after each step."),
+    number("--jitter", "PIXELS", "Shift each step's view by up to this much."),
+    number("--scale", "SHARE", "Scale each view by up to this much."),
+    number("--rotate", "DEGREES", "Rotate each view by up to this much."),
+    number("--noise", "SPREAD", "Add noise to each view."),
+    option("--canvas", type=click.Choice(CANVASES), help="Move waves, or single pixels."),
+    number("--falloff", "POWER", "How strongly a Fourier canvas favours slow waves."),
+    option("--decorrelate/--no-decorrelate", help="Move brightness more freely than hue."),
+    flag("--grey", "--gray", "grey", help="Use no colour."),
+)

@@ -1,0 +1,64 @@
+"""Turns the text of an option into the value that the library takes."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A value read by `parse`, which raises ValueError on anything unlike `example`."""
+
+    def __init__(self, name: str, parse: Callable[[str], Any], example: str) -> None:
+        self.name, self._parse, self._example = name, parse, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._parse(value) if isinstance(value, str) else value
+        except ValueError:
+            self.fail(f"{value!r} should look like {self._example}.", param, ctx)
+
+
+class Units:
+    """Numbers, ranges and names. Ranges unfold lazily, so an absurd one is refused at once."""
+
+    def __init__(self, text: str, *, names: bool = False) -> None:
+        self._groups: list[Iterable[int | str]] = []
+        for item in filter(None, map(str.strip, text.split(","))):
+            if bounds := re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item):
+                self._groups.append(range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1))
+            elif names:
+                self._groups.append([item])
+            else:
+                raise ValueError(item)
+        if not self._groups or not all(self._groups):
+            raise ValueError(text)
+
+    def __iter__(self) -> Any:
+        return itertools.chain.from_iterable(self._groups)
+
+
+#: Stands for every unit of a layer.
+ALL = object()
+
+
+def _units(names: bool) -> Callable[[str], object]:
+    return lambda text: ALL if text == "all" else Units(text, names=names)
+
+
+def _numbers(kind: Callable[[str], Any], separators: str) -> Callable[[str], tuple[Any, ...]]:
+    return lambda text: tuple(map(kind, re.split(separators, text.strip("()[] "))))
+
+
+INDICES = Parsed("list", _units(names=False), "7, 0-15,40 or all")
+CLASSES = Parsed("list", _units(names=True), "flamingo, 0-9,130 or all")
+SHAPE = Parsed("CxHxW", _numbers(int, "[xX,]"), "1x28x28")
+POSITION = Parsed("Y,X", _numbers(int, ","), "3,5")
+FLOATS = Parsed("numbers", _numbers(float, ","), "0.5 or 0.485,0.456,0.406")
+
+
+def chosen(units: object) -> Any:
+    """The library takes no index to mean all."""
+    return None if units is ALL else units

@@ -1,0 +1,1 @@
+"""The one optimization loop, what it climbs and what it returns."""

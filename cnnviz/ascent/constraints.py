@@ -1,0 +1,149 @@
+"""The constraints on x that every method accepts, as one table of options."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cnnviz.ascent.objectives import Custom, Objective, Sum
+from cnnviz.ascent.penalties import L1, L2, TotalVariation
+from cnnviz.canvas.canvases import FourierCanvas, PixelCanvas, colour_axes
+from cnnviz.canvas.dice import Dice
+from cnnviz.canvas.resampling import blurred
+from cnnviz.canvas.transforms import Transform, Warp, noise
+from cnnviz.choices import CANVASES
+from cnnviz.errors import nearest, require, require_choice
+
+Regularizer = Callable[[Tensor], Tensor]
+
+UPPER_LIMITS = {"decay": 1, "clip": 1, "scale": 0.9, "blur": 100, "falloff": 4}
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """All are off here. Each method turns on what suits the job, and the user has the last word.
+
+    Penalty weights are relative: the objective's gradient is first scaled to a root mean square
+    of 1, so a weight means the same for every unit of every network.
+    """
+
+    l1: float = 0.0
+    l2: float = 0.0
+    tv: float = 0.0
+    #: Functions from a batch in 0..1 to one cost for each sample.
+    regularizers: Sequence[Regularizer] = ()
+
+    #: After each step, the share of the way to blank that every value goes.
+    decay: float = 0.0
+    #: Every `blur_every` steps, a Gaussian blur of this many pixels.
+    blur: float = 0.0
+    blur_every: int = 4
+    #: After each step, the share of pixels, the weakest, that are made blank.
+    clip: float = 0.0
+
+    #: The most that a view is shifted (pixels), scaled (a fraction) and rotated (degrees).
+    jitter: float = 0.0
+    scale: float = 0.0
+    rotate: float = 0.0
+    #: The standard deviation of the noise added to each view.
+    noise: float = 0.0
+    #: Functions from a batch to a differentiable view of it, applied after those above.
+    transforms: Sequence[Transform] = ()
+
+    canvas: str = "pixel"
+    #: On a Fourier canvas, how much more slow waves move than fast ones: 1 / frequency ** falloff.
+    falloff: float = 1.0
+    decorrelate: bool = False
+    grey: bool = False
+
+    def __post_init__(self) -> None:
+        require_choice("canvas", self.canvas, CANVASES)
+        require_count("blur_every", self.blur_every)
+        for option in fields(self):
+            value, limit = getattr(self, option.name), UPPER_LIMITS.get(option.name, math.inf)
+            if option.type is float:
+                require(
+                    isinstance(value, numbers.Real) and 0 <= float(value) < limit,
+                    f"{option.name} must be at least 0"
+                    + (f" and under {limit}" if limit < math.inf else "")
+                    + f", not {value}.",
+                )
+        for name in ("regularizers", "transforms"):
+            functions = getattr(self, name)
+            is_list = isinstance(functions, Sequence) and all(map(callable, functions))
+            require(is_list, f"{name} takes a list of functions.")
+
+    @classmethod
+    def chosen(cls, defaults: Mapping[str, Any], options: Mapping[str, Any]) -> "Constraints":
+        """A method's defaults under a user's options. `raw` among them drops the defaults."""
+        given = {name: value for name, value in options.items() if value is not None}
+        base = cls() if given.pop("raw", False) else cls(**defaults)
+        known = [option.name for option in fields(cls)]
+        for name in given:
+            require(name in known, f"There is no option {name!r}.{nearest(name, known)}")
+        return replace(base, **given)
+
+    def settings(self) -> dict[str, Any]:
+        def plain(value: Any) -> Any:
+            if isinstance(value, list | tuple):
+                return [getattr(each, "__name__", type(each).__name__) for each in value]
+            return value.item() if hasattr(value, "item") else value
+
+        return {option.name: plain(getattr(self, option.name)) for option in fields(self)}
+
+    def penalty(self, blank: float) -> Objective | None:
+        terms: list[tuple[float, Objective]] = [
+            (self.l1, L1(blank)),
+            (self.l2, L2(blank)),
+            (self.tv, TotalVariation()),
+            *((1.0, Custom(_of_input(function))) for function in self.regularizers),
+        ]
+        active = tuple(term for term in terms if term[0])
+        return Sum(active) if active else None
+
+    def views(self, size: Sequence[int], dice: Dice, steps: int) -> list[Transform]:
+        views: list[Transform] = []
+        if self.jitter or self.scale or self.rotate:
+            warp = Warp(size, dice, steps, jitter=self.jitter, scale=self.scale, rotate=self.rotate)
+            views.append(warp)
+        if self.noise:
+            views.append(noise(self.noise, dice))
+        return [*views, *self.transforms]
+
+    def canvas_for(self, x: Tensor) -> PixelCanvas:
+        colours = colour_axes(x.shape[1], decorrelate=self.decorrelate, grey=self.grey)
+        colours = None if colours is None else colours.to(x.device)
+        if self.canvas == "pixel":
+            return PixelCanvas(colours)
+        return FourierCanvas(x.shape[2:], x.device, colours, soft=True, falloff=self.falloff)
+
+    def tidied(self, x: Tensor, step: int, blank: float) -> Tensor:
+        """The operators of Yosinski et al. (2015), which act on the input between steps."""
+        if self.decay:
+            x = blank + (x - blank) * (1 - self.decay)
+        if self.blur and (step + 1) % self.blur_every == 0:
+            x = blurred(x, self.blur)
+        if self.clip:
+            strength = (x - blank).square().sum(1, keepdim=True)
+            rank = max(1, round(self.clip * strength[0].numel()))
+            cut = strength.flatten(1).kthvalue(rank).values.view(-1, *[1] * (x.ndim - 1))
+            x = torch.where(strength <= cut, blank, x)
+        return x
+
+
+def require_count(name: str, value: object, limit: int = 1_000_000) -> None:
+    require(
+        isinstance(value, numbers.Integral) and 1 <= int(value) <= limit,
+        f"{name} must be a whole number from 1 to {limit:,}, not {value}.",
+    )
+
+
+def _of_input(function: Regularizer) -> Callable[[Any], Tensor]:
+    def regularizer(activations: Any) -> Tensor:
+        return function(activations.input)
+
+    return regularizer

@@ -1,0 +1,128 @@
+"""Runs climbs and keeps the books: progress, history, frames, and scores before and after."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.ascent.loop import Stage, ascend
+from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.ascent.result import Outcome, Result
+from cnnviz.canvas.dice import Dice
+from cnnviz.errors import Interrupted, require
+from cnnviz.network import hardware
+from cnnviz.network.prepared import Network
+
+FRAMES = 40
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Steps done out of the total, counting each sample's, and the settings of the job."""
+
+    done: int
+    total: int
+    settings: dict[str, Any]
+
+
+ProgressCallback = Callable[[Progress], None]
+
+
+@dataclass
+class Job:
+    """Climbs of `steps` steps each, for `count` samples in all."""
+
+    network: Network
+    settings: dict[str, Any]
+    steps: int
+    count: int
+    progress: ProgressCallback | None = None
+    #: Draws a frame of the animation from one input, if one is wanted.
+    draw_frame: Callable[[Tensor], Picture] | None = None
+    #: Set by Ctrl-C, upon which `climb` returns what it has and starts no more.
+    interrupted: bool = field(default=False, init=False)
+    _done: int = field(default=0, init=False)
+
+    def climb(
+        self,
+        objective: Objective,
+        units: Sequence[str],
+        stages: Iterable[Stage],
+        start: Tensor,
+        dice: Dice,
+        mask: Tensor | None = None,
+    ) -> list[Outcome]:
+        """Takes one batch through the stages, and scores it by `objective`."""
+        if self.interrupted:
+            raise KeyboardInterrupt
+        space, x = self.network.model.space, start
+        history: list[Tensor] = []
+        frames = [self._frames(start)]
+        self._report(0)
+        before = self.score(objective, space.valid(start))
+        try:
+            for x, scores in ascend(self.network, stages, start, dice, mask):
+                history.append(scores)
+                if len(history) % math.ceil(self.steps / FRAMES) == 0:
+                    frames.append(self._frames(x))
+                self._report(len(x))
+        except KeyboardInterrupt:
+            if not history:
+                raise
+            self.interrupted = True
+        x = space.valid(x)
+        frames.append(self._frames(x))
+        after, trails = self.score(objective, x), torch.stack(history, 1).cpu()
+        require(
+            before.isfinite().all() and after.isfinite().all() and trails[:, -1].isfinite().all(),
+            "The score overflowed or is NaN. Check the weights, mean and std"
+            + (", or try --precision fp32." if self.network.precision == "fp16" else "."),
+        )
+        return [
+            Outcome(
+                unit=unit,
+                input=space.finish(x[row]).cpu(),
+                score_before=before[row].item(),
+                score=after[row].item(),
+                history=trails[row],
+                frames=[frame[row] for frame in frames if frame],
+            )
+            for row, unit in enumerate(units)
+        ]
+
+    @contextmanager
+    def until_interrupted(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.interrupted = True
+
+    def concluded(self, result: Result) -> Result:
+        if not self.interrupted:
+            return result
+        result.settings["interrupted"] = True
+        raise Interrupted(result) if result.outcomes else KeyboardInterrupt
+
+    def score(self, objective: Objective, x: Tensor) -> Tensor:
+        with torch.no_grad():
+            return objective.score(Activations(self.network.exact(x), x)).cpu()
+
+    def _frames(self, x: Tensor) -> list[Picture]:
+        return [self.draw_frame(sample) for sample in x] if self.draw_frame else []
+
+    def _report(self, steps: int) -> None:
+        self._done += steps
+        if self.progress:
+            self.progress(Progress(self._done, self.steps * self.count, self.settings))
+
+
+@contextmanager
+def working(device: torch.device, seed: int) -> Iterator[None]:
+    """The surroundings that every job runs in."""
+    with hardware.isolated(device, seed), hardware.recycling_memory():
+        yield

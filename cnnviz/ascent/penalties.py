@@ -1,0 +1,53 @@
+"""Costs of the input itself, to subtract from an objective. Each is a sum over its values."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.network.model import Model
+
+
+class Penalty(Objective):
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class _Distance(Penalty):
+    #: Where the cost is zero. By default the space's blank: black for grey pictures, else grey.
+    origin: float | None = None
+
+    def bind(self, model: Model) -> Self:
+        return replace(self, origin=model.space.blank) if self.origin is None else self
+
+    def _ink(self, activations: Activations) -> Tensor:
+        return (activations.input - (self.origin or 0.0)).flatten(1)
+
+
+class L1(_Distance):
+    """The amount of ink, sum |x|. It leaves blank whatever does not earn its place."""
+
+    def score(self, activations: Activations) -> Tensor:
+        ink = self._ink(activations)
+        # At black, |x| must slope as it does just above, or ink would be free for one step.
+        return ink.sum(1) if not self.origin else ink.abs().sum(1)
+
+
+class L2(_Distance):
+    """The sum of x squared. It softens the extremes."""
+
+    def score(self, activations: Activations) -> Tensor:
+        return self._ink(activations).square().sum(1)
+
+
+class TotalVariation(Penalty):
+    """The sum of |differences| between neighbours. It flattens speckle and keeps edges."""
+
+    def score(self, activations: Activations) -> Tensor:
+        x = activations.input
+        along = [x.diff(dim=dim).abs().flatten(1).sum(1) for dim in range(2, x.ndim)]
+        return torch.stack(along).sum(0)

@@ -1,0 +1,143 @@
+"""What a method returns: the inputs that it found, their scores, and ways to show and save them."""
+
+import io
+import math
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import torch
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.ascent.folder import ResultFolder
+from cnnviz.errors import require
+from cnnviz.media import writing
+from cnnviz.media.grid import grid, legible
+from cnnviz.spaces import Space
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass
+class Outcome:
+    """How one sample's climb ended."""
+
+    unit: str
+    input: Tensor
+    score_before: float
+    score: float
+    history: Tensor
+    frames: list[Picture] = field(default_factory=list)
+
+    @property
+    def status(self) -> str:
+        unmoved = math.isclose(self.score, self.score_before, rel_tol=1e-6)
+        return "dead" if unmoved else "ok"
+
+    @property
+    def caption(self) -> str:
+        return f"{self.unit}\n" + ("dead" if self.status == "dead" else f"score {self.score:.3g}")
+
+    def record(self) -> dict[str, Any]:
+        columns = ("unit", "score_before", "score", "status")
+        return {column: getattr(self, column) for column in columns}
+
+
+@dataclass(repr=False)
+class Result:
+    """Scores are the plain float32 model's, on `inputs` exactly as they are saved."""
+
+    outcomes: list[Outcome]
+    space: Space
+    settings: dict[str, Any]
+    #: The part of each input that is shown: a neuron's receptive field.
+    crop: tuple[slice, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.outcomes)
+
+    def __repr__(self) -> str:
+        lines = [outcome.caption.replace("\n", ": ") for outcome in self.outcomes]
+        return f"Result({'; '.join(lines[:8])}{'; ...' if len(lines) > 8 else ''})"
+
+    @property
+    def inputs(self) -> Tensor:
+        """(samples, channels, *size), float32, on the CPU."""
+        return torch.stack([outcome.input for outcome in self.outcomes])
+
+    @property
+    def units(self) -> list[str]:
+        return [outcome.unit for outcome in self.outcomes]
+
+    @property
+    def scores(self) -> Tensor:
+        return torch.tensor([outcome.score for outcome in self.outcomes])
+
+    @property
+    def scores_before(self) -> Tensor:
+        return torch.tensor([outcome.score_before for outcome in self.outcomes])
+
+    @property
+    def status(self) -> list[str]:
+        """`ok`, or `dead` for a unit whose score nothing could move."""
+        return [outcome.status for outcome in self.outcomes]
+
+    @property
+    def history(self) -> Tensor:
+        """(steps, samples): the objective on each step's random view. NaN after a Ctrl-C."""
+        trails = [outcome.history for outcome in self.outcomes]
+        return torch.nn.utils.rnn.pad_sequence(trails, padding_value=math.nan)
+
+    def pictures(self) -> list[Picture]:
+        return [self.space.draw(outcome.input[:, *self.crop]) for outcome in self.outcomes]
+
+    def grid(self, title: str = "", columns: int | None = None) -> Picture:
+        captions = [outcome.caption for outcome in self.outcomes]
+        return grid(self.pictures(), captions, title=title, columns=columns)
+
+    def plot(self) -> "Figure":
+        """The score by step."""
+        from cnnviz.media.plots import score_plot  # matplotlib's figures are slow to import.
+
+        return score_plot(self.history, self.units)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one picture, a labelled grid of several, or, without a suffix, a folder."""
+        if writing.is_folder(path):
+            folder = ResultFolder(path)
+            folder.add(self)
+            folder.finish()
+        else:
+            bare = len(self) == 1 and self.status == ["ok"]
+            writing.write_picture(self.pictures()[0] if bare else self.grid(), path, self.settings)
+            self.space.save_data((self.inputs[0] if len(self) == 1 else self.inputs), Path(path))
+        return Path(path)
+
+    def save_frames(self, path: str | os.PathLike[str]) -> Path:
+        """Writes the climb as a GIF or WebP."""
+        reels = [outcome.frames for outcome in self.outcomes]
+        require(all(reels), "No frames were kept. Pass frames=True to keep them.")
+        moments = [
+            [reel[min(moment, len(reel) - 1)] for reel in reels]
+            for moment in range(max(map(len, reels)))
+        ]
+        writing.write_animation([self._frame(moment) for moment in moments], path, hold=1500)
+        return Path(path)
+
+    def save_plot(self, path: str | os.PathLike[str]) -> Path:
+        from cnnviz.media.plots import rendered
+
+        writing.write_picture(rendered(self.plot()), path)
+        return Path(path)
+
+    def _frame(self, pictures: Sequence[Picture]) -> Picture:
+        return legible(pictures[0]) if len(pictures) == 1 else grid(pictures, self.units)
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.grid().save(buffer, "PNG")
+        return buffer.getvalue()

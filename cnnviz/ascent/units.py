@@ -1,0 +1,168 @@
+"""The objectives that ask about parts of a network: filters, neurons, classes and directions."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.errors import Error, require, shape_text
+from cnnviz.media.arrays import read_array
+from cnnviz.network.labels import find_class
+from cnnviz.network.layers import LOGITS
+from cnnviz.network.model import Model
+
+#: One index or several. Binding turns them into a tensor.
+Indices = Any
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(Objective):
+    """How strongly a filter fires: the mean of its feature map. Without an index, every filter."""
+
+    layer: str
+    index: Indices = None
+    noun: ClassVar[str] = "filter"
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (self.layer,)
+
+    def score(self, activations: Activations) -> Tensor:
+        return feature_maps(activations.raw[self.layer], self.index).mean(1)
+
+    def bind(self, model: Model) -> Self:
+        count = model.layer(self.layer).channels
+        chosen = []
+        for given in range(count) if self.index is None else _each(self.index):
+            chosen.append(self._number(given, model))
+            owner = model.name if self.layer == LOGITS else self.layer
+            require(
+                0 <= chosen[-1] < count,
+                f"There is no {self.noun} {given}: {owner} has {count}, numbered 0-{count - 1}.",
+            )
+        require(chosen, f"No {self.noun} was chosen.")
+        return replace(self, index=torch.tensor(chosen))
+
+    def units(self, model: Model) -> list[str]:
+        return [f"{self.layer} {self.noun} {index}" for index in self.index.tolist()]
+
+    def select(self, samples: Sequence[int], device: torch.device) -> Self:
+        return replace(self, index=rows(self.index, samples).to(device))
+
+    def _number(self, given: Any, model: Model) -> int:
+        try:
+            return operator.index(given)
+        except TypeError:
+            raise Error(f"A {self.noun} is chosen by a whole number, not {given!r}.") from None
+
+
+@dataclass(frozen=True, eq=False)
+class Neuron(Filter):
+    """One unit of a fully connected layer, or of a feature map at `at`, by default its centre."""
+
+    at: Sequence[int] | None = None
+    noun: ClassVar[str] = "neuron"
+
+    def score(self, activations: Activations) -> Tensor:
+        return feature_maps(self.column(activations.raw[self.layer]), self.index)[:, 0]
+
+    def column(self, output: Tensor) -> Tensor:
+        """(samples, channels): every channel at this position."""
+        for coordinate in self.position(output.shape[2:]):
+            output = output.select(2, coordinate)
+        return output
+
+    def position(self, size: Sequence[int]) -> tuple[int, ...]:
+        if self.at is None:
+            return tuple(extent // 2 for extent in size)
+        at = tuple(_each(self.at))
+        ranges = ",".join(f"0-{extent - 1}" for extent in size) or "none: it is fully connected"
+        require(
+            len(at) == len(size) and all(0 <= i < n for i, n in zip(at, size, strict=True)),
+            f"{self.layer} has no position {','.join(map(str, at))}. Its positions are {ranges}.",
+        )
+        return at
+
+    def units(self, model: Model) -> list[str]:
+        where = "" if self.at is None else f" at {','.join(map(str, _each(self.at)))}"
+        return [name + where for name in super().units(model)]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Class(Filter):
+    """A class's logit, by its index or any of its names. Without either, every class."""
+
+    noun: ClassVar[str] = "class"
+
+    def __init__(self, index: Indices = None, *, layer: str = LOGITS) -> None:
+        super().__init__(layer, index)
+
+    def units(self, model: Model) -> list[str]:
+        named = ((index, model.class_name(index)) for index in self.index.tolist())
+        return [f"class {i}" + ("" if name == str(i) else f" {name}") for i, name in named]
+
+    def _number(self, given: Any, model: Model) -> int:
+        if not isinstance(given, str):
+            return super()._number(given, model)
+        return int(given) if given.isdecimal() else find_class(given, model.labels)
+
+
+@dataclass(frozen=True, eq=False)
+class Direction(Objective):
+    """The dot product of a vector with a layer's channels, averaged over positions.
+
+    `vectors` is one vector, or a row for each picture: a linear probe's weights, say, or
+    the path of a .npy file.
+    """
+
+    layer: str
+    vectors: Any
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return (self.layer,)
+
+    def score(self, activations: Activations) -> Tensor:
+        return (by_position(activations.raw[self.layer]).float().mean(1) * self.vectors).sum(1)
+
+    def bind(self, model: Model) -> Self:
+        channels = model.layer(self.layer).channels
+        given = read_array(self.vectors)
+        vectors = torch.atleast_2d(given).flatten(1)
+        require(
+            len(vectors) and vectors.shape[1] == channels,
+            f"{self.layer} has {channels} channels, so a direction is {channels} numbers, or rows "
+            f"of {channels}; got shape {shape_text(given.shape)}.",
+        )
+        return replace(self, vectors=vectors)
+
+    def units(self, model: Model) -> list[str]:
+        return [f"{self.layer} direction {row}" for row in range(len(self.vectors))]
+
+    def select(self, samples: Sequence[int], device: torch.device) -> Self:
+        return replace(self, vectors=rows(self.vectors, samples).to(device))
+
+
+def by_position(output: Tensor) -> Tensor:
+    """(samples, positions, channels), which for channels-last memory needs no copy."""
+    return output.movedim(1, -1).reshape(len(output), -1, output.shape[1])
+
+
+def feature_maps(output: Tensor, index: Tensor) -> Tensor:
+    """(samples, positions): from each sample's output, the channel that is its own."""
+    values = by_position(output)
+    return values.gather(2, index.view(-1, 1, 1).expand(*values.shape[:2], 1))[..., 0].float()
+
+
+def rows(table: Tensor, samples: Sequence[int]) -> Tensor:
+    """A row for each sample. A table of one row serves them all."""
+    return table[[sample % len(table) for sample in samples]]
+
+
+def _each(given: Indices) -> Iterable[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]

@@ -1,0 +1,96 @@
+"""Canvases: the coordinates in which the input climbs.
+
+The input itself is always the state, in 0..1. A canvas says how a gradient looks in its own
+coordinates (`slope`) and what a step in them does to the input (`move`). That is the same climb
+as optimizing those coordinates directly, but any constraint can act on the input between steps.
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+# Brightness, red against blue, and green against both: close to the principal axes of colour in
+# photographs (Ohta et al. 1980). Photographs vary far less along the last two.
+OPPONENT_AXES = ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (-1.0, 2.0, -1.0))
+OPPONENT_SPREADS = (1.0, 0.36, 0.16)
+
+# Half an 8-bit level from black or white, so that a soft step can leave either.
+EDGE = 1 / 512
+
+
+def colour_axes(channels: int, *, decorrelate: bool, grey: bool) -> Tensor | None:
+    """(axes, channels) directions in which colour may move; None for each channel on its own."""
+    if channels == 1 or not (grey or (decorrelate and channels == 3)):
+        return None
+    if grey:
+        return torch.full((1, channels), channels**-0.5)
+    axes = torch.nn.functional.normalize(torch.tensor(OPPONENT_AXES), dim=1)
+    return axes * torch.tensor(OPPONENT_SPREADS)[:, None]
+
+
+class PixelCanvas:
+    """Each pixel moves on its own.
+
+    A soft canvas moves behind a sigmoid, so values slow down as they near the ends of the range.
+    A hard one is clipped, so they can rest there.
+    """
+
+    def __init__(self, colours: Tensor | None = None, *, soft: bool = False) -> None:
+        self.colours = colours
+        self.soft = soft
+
+    def slope(self, x: Tensor, gradient: Tensor) -> Tensor:
+        if self.soft:
+            inside = x.clamp(EDGE, 1 - EDGE)
+            gradient = 4 * gradient * inside * (1 - inside)
+        return gradient if self.colours is None else _mixed(self.colours, gradient)
+
+    def move(self, x: Tensor, step: Tensor) -> Tensor:
+        if self.colours is not None:
+            step = _mixed(self.colours.T, step)
+        if self.soft:
+            return x.logit(EDGE).add_(step, alpha=4).sigmoid_()
+        return (x + step).clamp_(0, 1)
+
+
+class FourierCanvas(PixelCanvas):
+    """Each wave moves on its own, and slow waves move most, as 1 / frequency ** falloff.
+
+    Photographs have such a spectrum, so the climb finds shapes before it finds noise.
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        device: torch.device,
+        colours: Tensor | None = None,
+        *,
+        soft: bool = False,
+        falloff: float = 1.0,
+    ) -> None:
+        super().__init__(colours, soft=soft)
+        self.size = tuple(size)
+        self.axes = tuple(range(-len(size), 0))
+        gain = frequencies(size).clamp(min=1 / max(size)) ** -falloff
+        # A step of 1 in every coordinate changes the input by about 1, whatever its size.
+        self.gain = (gain / gain.square().mean().sqrt() / math.sqrt(2)).to(device)[..., None]
+
+    def slope(self, x: Tensor, gradient: Tensor) -> Tensor:
+        spectrum = torch.fft.rfftn(super().slope(x, gradient), dim=self.axes, norm="ortho")
+        return torch.view_as_real(spectrum) * self.gain
+
+    def move(self, x: Tensor, step: Tensor) -> Tensor:
+        spectrum = torch.view_as_complex(step * self.gain)
+        return super().move(x, torch.fft.irfftn(spectrum, self.size, self.axes, norm="ortho"))
+
+
+def frequencies(size: Sequence[int]) -> Tensor:
+    """Cycles per pixel of each wave, laid out as `torch.fft.rfftn` returns them."""
+    along = [*map(torch.fft.fftfreq, size[:-1]), torch.fft.rfftfreq(size[-1])]
+    return torch.stack(torch.meshgrid(*along, indexing="ij")).square().sum(0).sqrt()
+
+
+def _mixed(matrix: Tensor, x: Tensor) -> Tensor:
+    return (matrix.expand(len(x), -1, -1) @ x.flatten(2)).unflatten(2, x.shape[2:])

@@ -1,0 +1,27 @@
+"""Resizing and blurring of batches with one, two or three spatial axes."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def resized(x: Tensor, size: Sequence[int]) -> Tensor:
+    if x.shape[2:] == tuple(size):
+        return x
+    if len(size) == 2:
+        return F.interpolate(x, tuple(size), mode="bicubic", antialias=True)
+    return F.interpolate(x, tuple(size), mode="linear" if len(size) == 1 else "trilinear")
+
+
+def blurred(x: Tensor, sigma: float) -> Tensor:
+    """A Gaussian blur of `sigma` pixels along every spatial axis, with the edges held."""
+    radius = math.ceil(3 * sigma)
+    bell = torch.exp(-0.5 * (torch.arange(-radius, radius + 1, device=x.device) / sigma) ** 2)
+    kernel = (bell / bell.sum()).view(1, 1, -1)
+    for _ in x.shape[2:]:
+        rows = F.pad(x.reshape(-1, 1, x.shape[-1]), (radius, radius), mode="replicate")
+        x = F.conv1d(rows, kernel).view(x.shape).movedim(-1, 2)
+    return x.contiguous()

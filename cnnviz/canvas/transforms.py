@@ -1,0 +1,61 @@
+"""Random views. A pattern that scores well in all of them is not an accident of the pixel grid."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cnnviz.canvas.dice import Dice
+
+Transform = Callable[[Tensor], Tensor]
+
+
+class Warp:
+    """Shifts, scales and rotates in one resampling, with every step's view drawn beforehand.
+
+    `jitter` is in pixels, `scale` a fraction, and `rotate` degrees in the last two axes.
+    """
+
+    def __init__(
+        self,
+        size: Sequence[int],
+        dice: Dice,
+        steps: int,
+        *,
+        jitter: float = 0,
+        scale: float = 0,
+        rotate: float = 0,
+    ) -> None:
+        rank = len(size)
+        # grid_sample lists axes last first, and wants two at least.
+        extents = torch.tensor([*reversed(size), 1][: max(rank, 2)], device=dice.device)
+        draws = dice.uniform(steps, 2 + len(extents)).transpose(0, 1)
+        linear = torch.eye(len(extents), device=dice.device).repeat(*draws.shape[:2], 1, 1)
+        if rank > 1:
+            angle = draws[..., 0] * math.radians(rotate)
+            turn = torch.stack([angle.cos(), -angle.sin(), angle.sin(), angle.cos()], -1)
+            linear[..., :2, :2] = turn.unflatten(-1, (2, 2))
+        linear /= 1 + scale * draws[..., 1, None, None]
+        shift = jitter * draws[..., None, 2:]
+        self._views = iter(torch.cat([linear, shift], -2) * 2 / extents)
+
+        centred = [torch.arange(n, device=dice.device) - (n - 1) / 2 for n in extents.tolist()]
+        points = torch.meshgrid(*reversed(centred), indexing="ij")[::-1]
+        self._points = torch.stack([*points, torch.ones_like(points[0])], -1)
+
+    def __call__(self, x: Tensor) -> Tensor:
+        layout = self._points.shape[:-1]
+        grid = self._points.flatten(0, -2).expand(len(x), -1, -1) @ next(self._views)
+        seen = F.grid_sample(
+            x.reshape(*x.shape[:2], *layout),
+            grid.unflatten(1, layout),
+            padding_mode="reflection",
+            align_corners=False,
+        )
+        return seen.reshape(x.shape)
+
+
+def noise(spread: float, dice: Dice) -> Transform:
+    return lambda x: x + spread * dice.normal(*x.shape[1:])

@@ -1,0 +1,5 @@
+"""The named choices, kept free of torch so that the command line's help starts at once."""
+
+QUALITIES = ("draft", "standard", "best")
+PRECISIONS = ("auto", "fp32", "bf16", "fp16")
+CANVASES = ("fourier", "pixel")

@@ -1,0 +1,44 @@
+"""The errors that cnnviz raises on purpose."""
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class Error(ValueError):
+    """A request that cannot be met. The message names the cause and the way out."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a climb. `result` holds the pictures as they stood."""
+
+    def __init__(self, result: Any) -> None:
+        super().__init__()
+        self.result = result
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A sentence with the known names most like `name`, or nothing if none comes close."""
+    spellings = {candidate.lower(): candidate for candidate in known}
+    close = difflib.get_close_matches(name.lower(), spellings, n=4)
+    close += [candidate for candidate in spellings if name.lower() in candidate][:4]
+    names = [spellings[candidate] for candidate in dict.fromkeys(close)]
+    return f" Nearest: {', '.join(names[:5])}." if names else ""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise Error(message)
+
+
+def require_choice(what: str, value: str, choices: Iterable[str]) -> None:
+    require(value in choices, f"Unknown {what} {value!r}. Choose from {', '.join(choices)}.")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, short enough to quote."""
+    return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')[:300]}"
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))

@@ -1,0 +1,1 @@
+"""What users call. Each method only configures the ascent."""

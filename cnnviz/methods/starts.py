@@ -1,0 +1,52 @@
+"""Where a climb begins, and what it may change."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cnnviz.ascent.units import rows
+from cnnviz.canvas.dice import Dice
+from cnnviz.errors import require
+from cnnviz.spaces import Space
+
+START_NOISE = 0.005
+
+
+@dataclass(frozen=True)
+class Start:
+    shape: tuple[int, ...]
+    #: One input for all samples or one for each; without any, faint noise.
+    inputs: Tensor | None = None
+    mask: Tensor | None = None
+
+    @classmethod
+    def read(
+        cls, space: Space, sources: Sequence[Any], mask: Any, size: Sequence[int], *, grey: bool
+    ) -> "Start":
+        inputs = torch.stack([space.read(source, size) for source in sources]) if sources else None
+        if grey and inputs is not None:
+            inputs = inputs.mean(1, keepdim=True).expand_as(inputs)
+        if mask is not None:
+            mask = space.read_mask(mask, size)
+            require(mask.any(), "The mask is all black, so nothing may change. White selects.")
+        return cls((space.channels, *size), inputs, mask)
+
+    def batch(self, samples: Sequence[int], dice: Dice) -> Tensor:
+        if self.inputs is not None:
+            return rows(self.inputs, samples).to(dice.device)
+        noise = START_NOISE * dice.normal(1, *self.shape[1:]).expand(-1, *self.shape)
+        return 0.5 + (noise if self.mask is None else noise * self.mask.to(dice.device))
+
+
+def sources_in(start: Any, space: Space, count: int) -> list[Any]:
+    """A user's `start` as a list: it may be nothing, one input, or one for each unit."""
+    several = isinstance(start, list | tuple) or getattr(start, "ndim", 0) > len(space.shape)
+    sources = [] if start is None else list(start) if several else [start]
+    require(
+        len(sources) in (0, 1, count),
+        f"There are {len(sources)} starts for {count} units. Give one, or one for each.",
+    )
+    return sources

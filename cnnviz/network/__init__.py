@@ -1,0 +1,1 @@
+"""Models: loading them, naming their layers and running them fast."""

@@ -1,0 +1,112 @@
+"""Where a job runs, in what precision, and how much of it at once."""
+
+import ctypes
+import itertools
+import platform
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import psutil
+import torch
+from torch import nn
+
+from cnnviz.choices import PRECISIONS
+from cnnviz.errors import Error, first_line, require, require_choice
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+# Under this many values per input, a step is all overhead and half precision saves nothing.
+SMALL_FOOTPRINT = 200_000
+# Past this, a larger batch on a CPU only falls out of the cache.
+CPU_BATCH_BYTES = 600e6
+LARGEST_BATCH = 256
+
+
+def pick_device(wanted: str | torch.device | None, module: nn.Module) -> torch.device:
+    """The device asked for, or the accelerator that the module is on, or the best there is."""
+    if wanted in (None, "auto"):
+        for tensor in itertools.islice(module.parameters(), 1):
+            if tensor.device.type not in ("cpu", "meta"):
+                return tensor.device
+        wanted = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+    try:
+        probe = torch.zeros(1, device=wanted)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise Error(f"Device {wanted} cannot be used; try cpu. {first_line(error)}") from error
+    return probe.device
+
+
+def pick_precision(wanted: str, device: torch.device, footprint: int) -> str:
+    require_choice("precision", wanted, PRECISIONS)
+    if wanted != "auto":
+        return wanted
+    if footprint < SMALL_FOOTPRINT:
+        return "fp32"
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        return "bf16" if major >= 8 else "fp16" if major == 7 else "fp32"
+    if device.type == "mps":
+        return "fp16"
+    # Elsewhere bf16 is emulated, and slower than float32.
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+        return torch.cuda.mem_get_info(device)[0] + cached
+    return psutil.virtual_memory().available
+
+
+def require_memory(needed: float, device: torch.device, remedy: str) -> None:
+    free = free_bytes(device)
+    require(
+        needed <= free,
+        f"This needs about {needed / 1e9:.1f} GB and {device.type} has {free / 1e9:.1f} GB free. "
+        + remedy,
+    )
+
+
+def batch_capacity(bytes_each: float, device: torch.device) -> int:
+    budget = free_bytes(device) / 2
+    if device.type == "cpu":
+        budget = min(budget, CPU_BATCH_BYTES)
+    return max(1, min(LARGEST_BATCH, int(budget / bytes_each)))
+
+
+@contextmanager
+def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
+    """Runs apart from the caller's grad mode, autocast and random state, and restores them."""
+    accelerators = [] if device.type == "cpu" else [device]
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
+        torch.default_generator.manual_seed(seed % 2**63)
+        for accelerator in accelerators:
+            state = torch.Generator(accelerator).manual_seed(seed % 2**63).get_state()
+            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+        yield
+
+
+@contextmanager
+def recycling_memory() -> Iterator[None]:
+    """Has glibc keep freed memory for the next step.
+
+    By default it hands large blocks back to the kernel, and every step pays to fault them in
+    again. Afterwards the limits are the ones that glibc settles on by itself under such a load.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
+    libc.mallopt(trim_threshold, 2**31 - 1)
+    libc.mallopt(mmap_threshold, 160 << 20)
+    try:
+        yield
+    finally:
+        libc.mallopt(trim_threshold, 64 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)
+        libc.malloc_trim(0)

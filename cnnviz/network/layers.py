@@ -1,0 +1,96 @@
+"""The table of a model's layers: every tensor that an objective can read."""
+
+import itertools
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from cnnviz.network.fields import Span, layouts
+from cnnviz.network.plain import ROOT, Site
+from cnnviz.network.tracing import Trace
+
+#: The name under which objectives read the model's logits.
+LOGITS = "(logits)"
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    #: The torch class that the module is built on, or its own if there is none.
+    kind: str
+    #: Channels first and without the batch axis, however the model lays them out.
+    shape: tuple[int, ...]
+    parameters: int
+    #: Pixels seen along each input axis, or "global".
+    receptive_field: tuple[int, ...] | str
+    site: Site
+    channel_dim: int
+    #: For each of the layer's own spatial axes, what it sees; empty unless all are local.
+    spans: tuple[Span, ...]
+    #: How many values the model computes for one input on its way here.
+    footprint: int
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.shape[1:]
+
+    def summary(self) -> dict[str, Any]:
+        columns = ("name", "kind", "shape", "parameters", "receptive_field")
+        return {column: getattr(self, column) for column in columns}
+
+
+def site_names(sites: list[Site]) -> dict[Site, str]:
+    """`relu#2` is a module's second call and `block[1]` a part of its output, where need be."""
+    parts = Counter((site.module, site.call) for site in sites)
+    repeated = {site.module for site in sites if site.call}
+    return {
+        site: (site.module if site.module != ROOT else LOGITS)
+        + (f"#{site.call + 1}" if site.module in repeated else "")
+        + (site.part if parts[site.module, site.call] > 1 else "")
+        for site in sites
+    }
+
+
+def batched_sites(trace: Trace) -> list[Site]:
+    """The sites that hold one row for each sample."""
+    batch = trace.nodes[0].shape[:1]
+    return [site for site, node in trace.sites.items() if node.shape[:1] == batch]
+
+
+def tabulate(module: nn.Module, trace: Trace, names: dict[Site, str]) -> dict[str, Layer]:
+    batch, _, *input_size = trace.nodes[0].shape
+    layout_of = layouts(trace)
+    totals = itertools.accumulate(math.prod(node.shape) // batch for node in trace.nodes)
+    footprints = dict(zip(trace.nodes, totals, strict=True))
+    table = {}
+    for site, name in names.items():
+        node, part = trace.sites[site], module.get_submodule(site.module)
+        layout, shape = layout_of[node], (*node.shape, 1)[: max(2, len(node.shape))]
+        spatial = [dim for dim in range(1, len(shape)) if dim != layout.channel_dim]
+        seen = {span.axis: span.size for span in layout.spans.values()}
+        field = tuple(seen.get(axis, extent) for axis, extent in enumerate(input_size))
+        local = len(seen) == len(input_size) and set(spatial) == set(layout.spans)
+        table[name] = Layer(
+            name=name,
+            kind=_kind(part),
+            shape=tuple(shape[dim] for dim in (layout.channel_dim, *spatial)),
+            parameters=sum(weights.numel() for weights in part.parameters()),
+            receptive_field=field if seen else "global",
+            site=site,
+            channel_dim=layout.channel_dim,
+            spans=tuple(layout.spans[dim] for dim in spatial) if local else (),
+            footprint=footprints[node],
+        )
+    return table
+
+
+def _kind(module: nn.Module) -> str:
+    bases = [base for base in type(module).__mro__ if getattr(nn, base.__name__, None) is base]
+    return type(module).__name__ if bases[0] is nn.Module else bases[0].__name__

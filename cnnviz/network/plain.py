@@ -1,0 +1,138 @@
+"""Runs a module's own `forward`, and reads its layers through hooks."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from cnnviz.errors import Error, first_line, require, shape_text
+
+ROOT = ""
+
+
+@dataclass(frozen=True)
+class Site:
+    """One tensor that a module returned: on which call, and which part of a tuple or dict."""
+
+    module: str
+    call: int = 0
+    part: str = ""
+
+
+class _Finished(BaseException):
+    """Leaves `forward` once everything wanted has been seen."""
+
+
+@dataclass
+class Plain:
+    """A private copy of the model, with the further inputs that its `forward` takes.
+
+    The root module's site holds the logits: its output, before any closing softmax or sigmoid.
+    """
+
+    module: nn.Module
+    args: tuple[Any, ...] = ()
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+    def read(self, x: Tensor, sites: Collection[Site]) -> dict[Site, Tensor]:
+        seen: dict[Site, Tensor] = {}
+        # A later in-place ReLU or residual add would overwrite the tensor itself.
+        self.watch(x, lambda site, output: seen.update({site: output.clone()}), sites)
+        return seen
+
+    def watch(
+        self,
+        x: Tensor,
+        see: Callable[[Site, Tensor], None],
+        sites: Collection[Site] | None = None,
+    ) -> None:
+        """Shows `see` each of the sites as it is computed, and goes no further than the last."""
+        waiting = None if sites is None else set(sites)
+        names = None if sites is None else {site.module for site in sites}
+        calls: Counter[str] = Counter()
+        squashes = _Squashes()
+
+        def hook(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
+            for part, tensor in _parts(output):
+                site = Site(name, calls[name], part)
+                if waiting is None or site in waiting:
+                    see(site, squashes.undone(tensor) if name == ROOT else tensor)
+                if waiting is not None:
+                    waiting.discard(site)
+            calls[name] += 1
+            if waiting is not None and not waiting:
+                raise _Finished
+
+        with ExitStack() as stack:
+            for name, module in self.module.named_modules():
+                if names is None or name in names:
+                    stack.enter_context(module.register_forward_hook(functools.partial(hook, name)))
+            if names is None or ROOT in names:
+                stack.enter_context(squashes)
+            self._forward(x)
+        skipped = ", ".join(site.module for site in waiting or ())
+        require(not waiting, f"The model's forward skipped {skipped} for this input.")
+
+    def _forward(self, x: Tensor) -> None:
+        def for_each_sample(extra: Any) -> Any:
+            lone = isinstance(extra, Tensor) and extra.shape[:1] == (1,)
+            return extra.expand(len(x), *extra.shape[1:]) if lone else extra
+
+        kwargs = {name: for_each_sample(extra) for name, extra in self.kwargs.items()}
+        try:
+            self.module(x.clone(), *map(for_each_sample, self.args), **kwargs)
+        except _Finished:
+            pass
+        except (Error, torch.OutOfMemoryError):
+            raise
+        except Exception as error:
+            raise Error(
+                f"The model failed on an input of shape {shape_text(x.shape[1:])} "
+                f"(a batch of {len(x)}). {first_line(error)}"
+            ) from error
+
+
+def _parts(output: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
+    if isinstance(output, Tensor):
+        yield path, output
+        return
+    if hasattr(output, "_asdict"):
+        output = output._asdict()
+    elif hasattr(output, "__dataclass_fields__") and not isinstance(output, Mapping):
+        output = vars(output)
+    if isinstance(output, Mapping | tuple | list):
+        for key, item in output.items() if isinstance(output, Mapping) else enumerate(output):
+            yield from _parts(item, f"{path}[{key}]")
+
+
+class _Squashes(TorchFunctionMode):
+    """Remembers what went into each softmax and sigmoid, modules or not."""
+
+    SQUASHES = frozenset({"softmax", "log_softmax", "sigmoid", "log_sigmoid"})
+    RESHAPES = frozenset({"view", "reshape", "flatten", "squeeze"})
+    FOLLOWERS = frozenset({"log", "exp", "clone", "contiguous", "float", "to", "clamp"})
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._logits: dict[Tensor, Tensor] = {}
+
+    def undone(self, output: Tensor) -> Tensor:
+        return self._logits.get(output, output)
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        output = func(*args, **kwargs or {})
+        source, name = next(iter(args), None), getattr(func, "__name__", "")
+        if isinstance(source, Tensor) and isinstance(output, Tensor):
+            if name in self.SQUASHES or (name in self.FOLLOWERS and source in self._logits):
+                self._logits[output] = self.undone(source)
+            elif name in self.RESHAPES and source in self._logits:
+                self._logits[output] = func(self._logits[source], *args[1:], **kwargs or {})
+        return output

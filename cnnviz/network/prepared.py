@@ -1,0 +1,180 @@
+"""A model made ready for one job: cut at the layers it reads, and as fast as is safe."""
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cnnviz.errors import Error, require, shape_text
+from cnnviz.network import hardware
+from cnnviz.network.layers import Layer, batched_sites, tabulate
+from cnnviz.network.model import Model
+from cnnviz.network.plain import Site
+from cnnviz.network.program import Program
+from cnnviz.network.tracing import Trace, record
+
+Reader = Callable[[Tensor], dict[Site, Tensor]]
+#: Activations, and the gradient of their energy with respect to the input.
+Response = tuple[dict[Site, Tensor], Tensor]
+
+# The most that a program may differ from the plain model on the probe: in its activations, as a
+# share of their size, and in its gradient, as one minus the cosine.
+TOLERANCES = {"fp32": (1e-3, 1e-2), "bf16": (0.15, 0.5), "fp16": (0.05, 0.25)}
+# The input, its gradient, its view, the optimizer's state and their temporaries.
+COPIES_OF_INPUT = 16
+
+
+class Network:
+    """Maps a batch in 0..1 to the activations of the layers asked for, channels first.
+
+    Calling it runs a simplified program, if one agrees with the plain model on a probe, in half
+    precision if that agrees too. `exact` always runs the model's own code in float32.
+    """
+
+    def __init__(
+        self, model: Model, names: Iterable[str], device: torch.device, precision: str = "auto"
+    ) -> None:
+        self.model = model
+        self.device = device
+        self.layers = {name: model.layer(name) for name in names}
+        self._sites = {layer.site for layer in self.layers.values()}
+        self._plain = model.snapshot(device)
+        self._gain, self._offset = (each.to(device) for each in model.space.normalization())
+        self._footprint = max((layer.footprint for layer in self.layers.values()), default=0)
+        self._program_at: Callable[[torch.Size], Reader] | None = None
+        self.precision = "fp32"
+        wanted = hardware.pick_precision(precision, device, self._footprint)
+        self._least_batch, self._largest_batch = model.batch_limits
+        self._prepare(wanted)
+
+    @property
+    def simplified(self) -> bool:
+        return self._program_at is not None
+
+    def __call__(self, x: Tensor) -> dict[str, Tensor]:
+        program_at = self._program_at
+        if program_at is None:
+            return self.exact(x)
+        return self._run(lambda batch: program_at(batch.shape)(batch), x)
+
+    def exact(self, x: Tensor) -> dict[str, Tensor]:
+        return self._run(self._read_plain, x)
+
+    def layers_at(self, size: Sequence[int]) -> dict[str, Layer]:
+        """The layers as they come out for inputs of another size, if the model takes it."""
+        if tuple(size) == self.model.space.size or not self._sites:
+            return self.layers
+        try:
+            trace = self._record(self.model.normalized_probe(self._least_batch, size, self.device))
+            require(self._sites <= set(batched_sites(trace)), "It mixes up the batch.")
+        except Error as error:
+            raise Error(
+                f"{', '.join(self.layers)} cannot take size {shape_text(size[::-1])}: it is too "
+                f"small for the layer, or the model only takes its own size, "
+                f"{shape_text(self.model.space.size[::-1])}. {error}"
+            ) from error
+        return {
+            name: tabulate(self._plain.module, trace, {layer.site: name})[name]
+            for name, layer in self.layers.items()
+        }
+
+    def bytes_for(self, size: Sequence[int]) -> float:
+        """Roughly what one sample of this size takes during a step."""
+        space = self.model.space
+        activations = self._footprint * hardware.DTYPES[self.precision].itemsize
+        per_pixel = activations / math.prod(space.size) + 4 * COPIES_OF_INPUT * space.channels
+        return per_pixel * math.prod(size)
+
+    def settings(self, size: Sequence[int]) -> dict[str, Any]:
+        return {
+            **self.model.settings,
+            "shape": [self.model.space.channels, *size],
+            **self.model.space.settings(),
+            "device": self.device.type,
+            "precision": self.precision,
+        }
+
+    def _run(self, read: Reader, x: Tensor) -> dict[str, Tensor]:
+        if not self._sites:
+            return {}
+        if len(x) > self._largest_batch:
+            each = [self._run(read, sample) for sample in x.split(1)]
+            return {name: torch.cat([one[name] for one in each]) for name in self.layers}
+        batch = torch.addcmul(self._offset, x, self._gain)
+        padded = len(x) < self._least_batch
+        outputs = read(torch.cat([batch, batch]) if padded else batch)
+        activations = {}
+        for name, layer in self.layers.items():
+            output = outputs[layer.site][:1] if padded else outputs[layer.site]
+            output = output[:, None] if output.ndim == 1 else output
+            activations[name] = output.movedim(layer.channel_dim, 1)
+        return activations
+
+    def _read_plain(self, x: Tensor) -> dict[Site, Tensor]:
+        return self._plain.read(x, self._sites)
+
+    def _record(self, x: Tensor) -> Trace:
+        return record(self._plain, x, self._sites)
+
+    def _prepare(self, wanted: str) -> None:
+        if not self._sites:
+            return
+        probe = self.model.normalized_probe(self._least_batch, self.model.space.size, self.device)
+        trace = self._record(probe)
+        expected = _response(self._read_plain, probe)
+        for precision in dict.fromkeys([wanted, "fp32"]) if trace.replayable else ():
+            dtype = hardware.DTYPES[precision]
+            program = Program(trace, dtype)
+            if _agrees(program, probe, expected, *TOLERANCES[precision]):
+                self.precision = precision
+                self._program_at = self._programs(program, probe.shape, trace.reads_shape)
+                return
+
+    def _programs(
+        self, first: Program, first_shape: torch.Size, one_per_shape: bool
+    ) -> Callable[[torch.Size], Reader]:
+        # Holds no reference to self, so that a finished job's weights are freed at once.
+        plain, sites, model, device = self._plain, self._sites, self.model, self.device
+
+        @functools.lru_cache(maxsize=12)
+        def program_at(shape: torch.Size) -> Reader:
+            if not one_per_shape or shape == first_shape:
+                return first
+            probe = model.normalized_probe(shape[0], shape[2:], device)
+            return Program(record(plain, probe, sites), first.dtype)
+
+        return program_at
+
+
+def _response(read: Reader, probe: Tensor) -> Response:
+    x = probe.clone().requires_grad_()
+    outputs = {site: output.float() for site, output in read(x).items()}
+    energies = [each.square().sum() / each.detach().abs().max() for each in outputs.values()]
+    energy = torch.stack(energies).sum()
+    (gradient,) = torch.autograd.grad(energy + 0 * x.sum(), x)
+    return {site: output.detach() for site, output in outputs.items()}, gradient.nan_to_num()
+
+
+def _agrees(
+    program: Program,
+    probe: Tensor,
+    expected: Response,
+    activation_error: float,
+    gradient_error: float,
+) -> bool:
+    try:
+        outputs, gradient = _response(program, probe)
+    except (RuntimeError, TypeError):
+        return False  # A call with no kernel for this precision or layout.
+    plain_outputs, plain_gradient = expected
+    for site, plain in plain_outputs.items():
+        if not (outputs[site] - plain).abs().mean() <= activation_error * plain.abs().mean():
+            return False
+    if not plain_gradient.any():
+        return True  # Nothing to compare: a trunk under no_grad, say, which the program sees into.
+    actual, wanted = (each.flatten() / each.abs().max() for each in (gradient, plain_gradient))
+    return bool(F.cosine_similarity(actual, wanted, dim=0) >= 1 - gradient_error)

@@ -1,0 +1,101 @@
+"""Turns a model's graph into the least work that gives the same activations."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cnnviz.network.plain import Site
+from cnnviz.network.tracing import Node, Trace, replaced
+
+CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
+# Their backward passes never read their own output, so the next call may overwrite it.
+OVERWRITABLE = (*CONVOLUTIONS, "linear", "add", "add_", "addcmul")
+
+
+class Program:
+    """The calls that the sites need, with batch-norm folded, in channels-last and `dtype`."""
+
+    def __init__(self, trace: Trace, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.nodes, self.outputs = _copied(trace)
+        for rewrite in (_fold_batch_norm, _work_in_place):
+            self._prune()
+            readers = Counter(source for node in self.nodes for source in node.inputs)
+            readers.update(self.outputs.values())
+            for node in self.nodes:
+                rewrite(node, readers)
+        self._prune()
+        for node in self.nodes:
+            node.args, node.kwargs = replaced(Tensor, self._stored, (node.args, node.kwargs))
+        last_reader = {source: node for node in self.nodes for source in node.inputs}
+        self._spent: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for source in last_reader.keys() - self.outputs.values():
+            self._spent[last_reader[source]].append(source)
+
+    def __call__(self, x: Tensor) -> dict[Site, Tensor]:
+        values = {self.nodes[0]: self._stored(x)}
+        for node in self.nodes[1:]:
+            args, kwargs = replaced(Node, values.__getitem__, (node.args, node.kwargs))
+            values[node] = node.op(*args, **kwargs)
+            for source in self._spent[node]:
+                del values[source]
+        return {site: values[node] for site, node in self.outputs.items()}
+
+    def _prune(self) -> None:
+        needed = {self.nodes[0], *self.outputs.values()}
+        for node in reversed(self.nodes):
+            if node in needed:
+                needed.update(node.inputs)
+        self.nodes = [node for node in self.nodes if node in needed]
+
+    def _stored(self, tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+        return tensor.to(self.dtype, memory_format=layouts.get(tensor.ndim, torch.preserve_format))
+
+
+def _copied(trace: Trace) -> tuple[list[Node], dict[Site, Node]]:
+    twins: dict[Node, Node] = {}
+    for node in trace.nodes:
+        args, kwargs = replaced(Node, twins.__getitem__, (node.args, node.kwargs))
+        twins[node] = dataclasses.replace(node, args=args, kwargs=kwargs)
+    return list(twins.values()), {site: twins[node] for site, node in trace.sites.items()}
+
+
+def _fold_batch_norm(node: Node, readers: Counter[Node]) -> None:
+    """Batch-norm is a gain and an offset, which a convolution read by nothing else can absorb."""
+    if node.op is not F.batch_norm or node.kwargs["training"] or len(node.inputs) > 1:
+        return
+    source, mean, variance = node.args
+    weight, bias = node.kwargs["weight"], node.kwargs["bias"]
+    gain = (variance + node.kwargs["eps"]).rsqrt() * (1 if weight is None else weight)
+    offset = (0 if bias is None else bias) - mean * gain
+    column = (-1, *[1] * (len(node.shape) - 2))
+    if source.name in CONVOLUTIONS and readers[source] == 1 and _has_fixed_kernel(source):
+        x, kernel, kernel_bias, *geometry = source.args
+        offset = offset if kernel_bias is None else offset + kernel_bias * gain
+        node.op, node.kwargs = source.op, source.kwargs
+        node.args = (x, kernel * gain.view(*column, 1), offset, *geometry)
+    else:
+        node.op, node.kwargs = torch.addcmul, {}
+        node.args = (offset.view(column), source, gain.view(column))
+
+
+def _has_fixed_kernel(convolution: Node) -> bool:
+    return len(convolution.args) >= 3 and convolution.inputs == [convolution.args[0]]
+
+
+def _work_in_place(node: Node, readers: Counter[Node]) -> None:
+    def is_spare(source: Any) -> bool:
+        fresh = isinstance(source, Node) and source.name in OVERWRITABLE
+        return fresh and readers[source] == 1 and source.shape == node.shape
+
+    if node.name == "relu" and node.args and is_spare(node.args[0]):
+        node.op, node.args, node.kwargs = torch.relu_, node.args[:1], {}
+    elif node.name == "add" and not node.kwargs and any(map(is_spare, node.args)):
+        node.op, node.args = Tensor.add_, tuple(sorted(node.args, key=is_spare, reverse=True))

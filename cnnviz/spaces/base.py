@@ -1,0 +1,96 @@
+"""What every kind of input must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.errors import require, shape_text
+
+PerChannel = float | Sequence[float] | Tensor
+
+
+class Space(ABC):
+    """The valid inputs of a model, of shape (channels, *size).
+
+    The climb works on values in 0..1. `finish` turns them into what the user gets, and the model
+    is given that, less `mean` and over `std`.
+    """
+
+    #: The value that counts as no ink at all.
+    blank = 0.5
+
+    def __init__(
+        self, shape: Sequence[int], mean: PerChannel | None = None, std: PerChannel | None = None
+    ) -> None:
+        self.shape = tuple(shape)
+        require(
+            2 <= len(self.shape) <= 4 and all(isinstance(n, int) and n > 0 for n in self.shape),
+            f"{shape_text(shape)} is not an input shape. Give channels, then one to three "
+            "sizes, without the batch axis: 3x224x224, or 1x256 for a signal.",
+        )
+        self.mean = self._per_channel("mean", 0.0 if mean is None else mean)
+        self.std = self._per_channel("std", 1.0 if std is None else std)
+        require(min(self.std) > 0, f"std must be above zero, not {std}.")
+
+    @property
+    def channels(self) -> int:
+        return self.shape[0]
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.shape[1:]
+
+    def normalization(self) -> tuple[Tensor, Tensor]:
+        """The gain and offset that take values in 0..1 to what the model expects."""
+        column = (-1, *[1] * len(self.size))
+        mean, std = torch.tensor(self.mean).view(column), torch.tensor(self.std).view(column)
+        return 1 / std, -mean / std
+
+    def valid(self, x: Tensor) -> Tensor:
+        """The nearest input that can be saved exactly, still in 0..1."""
+        return x.clamp(0, 1)
+
+    def finish(self, x: Tensor) -> Tensor:
+        """A valid input in the user's own units."""
+        return x
+
+    def settings(self) -> dict[str, Any]:
+        return {"mean": list(self.mean), "std": list(self.std)}
+
+    def save_data(self, value: Tensor, path: Path) -> Path | None:
+        """Saves, beside the drawing at `path`, whatever the drawing does not hold."""
+        return None
+
+    @abstractmethod
+    def constraints(self, size: Sequence[int]) -> dict[str, Any]:
+        """The canvas, transforms and penalties that suit this kind of input at this size."""
+
+    @abstractmethod
+    def size_of(self, source: Any) -> tuple[int, ...]:
+        """The size that a user's input has as it is."""
+
+    @abstractmethod
+    def read(self, source: Any, size: Sequence[int]) -> Tensor:
+        """A user's input as (channels, *size) values in 0..1."""
+
+    @abstractmethod
+    def read_mask(self, source: Any, size: Sequence[int]) -> Tensor:
+        """A user's mask as (1 or channels, *size) weights in 0..1."""
+
+    @abstractmethod
+    def draw(self, value: Tensor) -> Picture:
+        """A picture of one finished input."""
+
+    def _per_channel(self, name: str, given: PerChannel) -> tuple[float, ...]:
+        values = torch.as_tensor(given, dtype=torch.float64).flatten()
+        require(
+            len(values) in (1, self.channels) and values.isfinite().all(),
+            f"{name} needs one number, or one for each of the {self.channels} input channels; "
+            f"got {values.tolist()}.",
+        )
+        return tuple(values.tolist())

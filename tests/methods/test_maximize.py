@@ -1,0 +1,138 @@
+import pytest
+import torch
+from torch import nn
+
+import cnnviz as viz
+from cnnviz.methods.cropping import plan_crop
+from cnnviz.network.prepared import Network
+from nets import CPU, chain, output_of, small_cnn, small_model
+
+
+def test_scores_are_the_plain_models_on_the_8_bit_input():
+    module = small_cnn()
+    model = viz.Model(module, (3, 24, 24), mean=0.4, std=0.2)
+    result = viz.maximize(
+        model, viz.Filter("conv2", [7, 2]) - 1e-6 * viz.L2(), steps=30, precision="bf16"
+    )
+    assert torch.equal(result.inputs, (result.inputs * 255).round() / 255)
+    maps = output_of(module, "conv2", (result.inputs - 0.4) / 0.2)
+    torch.testing.assert_close(result.scores, maps[[0, 1], [7, 2]].mean((1, 2)))
+    assert (result.scores > result.scores_before).all()
+    assert result.history.shape == (30, 2) and result.status == ["ok", "ok"]
+
+
+def test_the_seed_decides_the_picture():
+    first, again, other = (
+        viz.maximize(small_model(), viz.Class(1), steps=10, seed=seed, noise=0.1).inputs
+        for seed in (5, 5, 6)
+    )
+    assert torch.equal(first, again) and not torch.equal(first, other)
+
+
+def test_a_climb_does_not_depend_on_its_batch():
+    alone = viz.maximize(small_model(), viz.Filter("conv2", 5), steps=20)
+    together = viz.maximize(small_model(), viz.Filter("conv2", range(8)), steps=20, batch_size=3)
+    torch.testing.assert_close(alone.history[:, 0], together.history[:, 5], rtol=0.02, atol=0.01)
+
+
+def test_a_direction_along_one_channel_is_that_filter():
+    model, options = small_model(), {"steps": 20, "raw": True, "start": torch.rand(3, 24, 24)}
+    direction = viz.maximize(model, viz.Direction("conv2", torch.eye(12)[3]), **options)
+    filter_ = viz.maximize(model, viz.Filter("conv2", 3), **options)
+    torch.testing.assert_close(direction.scores, filter_.scores)
+
+
+def test_a_function_is_an_objective():
+    def red(activations):
+        return activations.input[:, 0].mean((1, 2)) - activations.input[:, 1:].mean((1, 2, 3))
+
+    result = viz.maximize(small_model(), red, raw=True)
+    assert result.inputs.mean((0, 2, 3)).tolist() == [1, 0, 0] and result.units == ["red"]
+
+
+def test_a_first_layer_neuron_draws_the_sign_of_its_kernel():
+    module = chain(conv=nn.Conv2d(3, 2, 5, stride=2, padding=2))
+    result = viz.maximize(
+        viz.Model(module, (3, 32, 32)), viz.Neuron("conv", 1, at=(3, 9)), raw=True
+    )
+    assert result.crop == (slice(4, 9), slice(16, 21)) and result.pictures()[0].size == (5, 5)
+    assert torch.equal(result.inputs[0, :, 4:9, 16:21], (module.conv.weight[1] > 0).float())
+
+
+@pytest.mark.parametrize("at", [None, (0, 0), (11, 3), (1, 10)])
+def test_a_cropped_neuron_scores_the_same_in_the_whole_picture(at):
+    module = small_cnn()
+    model, neuron = viz.Model(module, (3, 24, 24)), viz.Neuron("conv2", 4, at)
+    crop = plan_crop(neuron.bind(model), Network(model, ["conv2"], CPU), (24, 24))
+    assert max(crop.window_size) <= 10
+    result = viz.maximize(model, neuron, steps=20)
+    expected = output_of(module, "conv2", result.inputs)[:, 4, *(at or (6, 6))]
+    torch.testing.assert_close(result.scores, expected)
+
+
+def test_a_neuron_is_not_cropped_where_the_whole_picture_counts():
+    class Centred(nn.Module):
+        def forward(self, x):
+            return x - x.flip(-1)[..., :1, :1]
+
+    for mixing in (nn.GroupNorm(1, 4), Centred()):
+        module = chain(conv=nn.Conv2d(3, 4, 3), mix=mixing, last=nn.Conv2d(4, 4, 3))
+        result = viz.maximize(viz.Model(module, (3, 16, 16)), viz.Neuron("last", 0), steps=3)
+        assert result.pictures()[0].size == (16, 16)
+
+
+def test_an_unlit_unit_is_woken_and_a_hopeless_one_is_dead():
+    module = chain(conv=nn.Conv2d(1, 3, 3), relu=nn.ReLU(inplace=True), pool=nn.MaxPool2d(2))
+    module.conv.weight.data.fill_(1)
+    module.conv.bias.data = torch.tensor([0.0, -6.5, -100.0])
+    result = viz.maximize(viz.Model(module, (1, 12, 12)), viz.Filter("pool"))
+    assert result.status == ["ok", "ok", "dead"]
+    assert result.scores_before[1] == 0 and result.scores[1] > 1
+
+
+@pytest.mark.parametrize(
+    ("size", "expected"),
+    [(48, (32, 48)), ("40x16", (16, 40)), ((16, 40), (16, 40)), ("full", (20, 30))],
+)
+def test_sizes(size, expected):
+    start = torch.rand(3, 20, 30)
+    result = viz.maximize(small_model(), viz.Filter("conv2", 0), size=size, start=start, steps=1)
+    assert result.inputs.shape[2:] == expected
+
+
+@pytest.mark.parametrize(
+    ("size", "message"),
+    [(1, "too small"), (0, "not a size"), ("big", "not a size"), (20000, "200 megapixels")],
+)
+def test_impossible_sizes_are_refused(size, message):
+    with pytest.raises(viz.Error, match=message):
+        viz.maximize(small_model(), viz.Filter("conv2", 0), size=size)
+
+
+def test_a_job_that_cannot_fit_is_refused():
+    with pytest.raises(viz.Error, match=r"GB free.*--size"):
+        viz.maximize(small_model(), viz.Filter("conv2", [0] * 10000), size=14000)
+
+
+def test_ctrl_c_keeps_the_pictures_so_far():
+    def interrupt(progress):
+        if progress.done == 2 * 10 + 2 * 4:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt) as caught:
+        viz.maximize(small_model(), viz.Filter("conv2"), steps=10, batch_size=2, progress=interrupt)
+    result = caught.value.result
+    assert len(result) == 4 and result.settings["interrupted"]
+    assert result.history.isfinite().sum(0).tolist() == [10, 10, 4, 4]
+    assert (result.scores > result.scores_before).all()
+
+
+def test_a_step_never_waits_for_the_device():
+    """Reading a value back from a tensor is what makes the host wait."""
+
+    def reads(steps):
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            viz.maximize(small_model(), viz.Neuron("conv2", [0, 1]), steps=steps, tv=0.1, clip=0.1)
+        return sum(event.name in ("aten::item", "aten::nonzero") for event in profile.events())
+
+    assert reads(2) == reads(6)
