@@ -97,6 +97,7 @@ constraints = group(
     number("--l1", "WEIGHT", "Penalize ink. Weights are relative to the objective: try 0.3."),
     number("--l2", "WEIGHT", "Penalize strong values."),
     number("--tv", "WEIGHT", "Penalize total variation: speckle."),
+    number("--contrast", "LIMIT", "Hold contrast under this, and highlights off the ends. 0: off."),
     number("--decay", "SHARE", "Fade by this much after each step."),
     number("--blur", "PIXELS", "Blur by this much every few steps."),
     count("--blur-every", "The steps from one blur to the next."),

@@ -12,6 +12,7 @@ from torch import Tensor
 from cnnviz.ascent.objectives import Custom, Objective, Sum
 from cnnviz.ascent.penalties import L1, L2, TotalVariation
 from cnnviz.canvas.canvases import FourierCanvas, PixelCanvas, colour_axes
+from cnnviz.canvas.contrast import within_contrast
 from cnnviz.canvas.dice import Dice
 from cnnviz.canvas.resampling import blurred
 from cnnviz.canvas.transforms import Transform, Warp, noise
@@ -20,7 +21,7 @@ from cnnviz.errors import nearest, require, require_choice
 
 Regularizer = Callable[[Tensor], Tensor]
 
-UPPER_LIMITS = {"decay": 1, "clip": 1, "scale": 0.9, "blur": 100, "falloff": 4}
+UPPER_LIMITS = {"decay": 1, "clip": 1, "scale": 0.9, "blur": 100, "falloff": 10}
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Constraints:
     #: Functions from a batch in 0..1 to one cost for each sample.
     regularizers: Sequence[Regularizer] = ()
 
+    #: The most that the input may depart from its start, as a root mean square of logits.
+    contrast: float = 0.0
     #: After each step, the share of the way to blank that every value goes.
     decay: float = 0.0
     #: Every `blur_every` steps, a Gaussian blur of this many pixels.
@@ -105,11 +108,11 @@ class Constraints:
         active = tuple(term for term in terms if term[0])
         return Sum(active) if active else None
 
-    def views(self, size: Sequence[int], dice: Dice, steps: int) -> list[Transform]:
+    def views(self, size: Sequence[int], dice: Dice, steps: int, blank: float) -> list[Transform]:
         views: list[Transform] = []
         if self.jitter or self.scale or self.rotate:
-            warp = Warp(size, dice, steps, jitter=self.jitter, scale=self.scale, rotate=self.rotate)
-            views.append(warp)
+            limits = {"jitter": self.jitter, "scale": self.scale, "rotate": self.rotate}
+            views.append(Warp(size, dice, steps, fill=blank, **limits))
         if self.noise:
             views.append(noise(self.noise, dice))
         return [*views, *self.transforms]
@@ -121,8 +124,10 @@ class Constraints:
             return PixelCanvas(colours)
         return FourierCanvas(x.shape[2:], x.device, colours, soft=True, falloff=self.falloff)
 
-    def tidied(self, x: Tensor, step: int, blank: float) -> Tensor:
-        """The operators of Yosinski et al. (2015), which act on the input between steps."""
+    def tidied(self, x: Tensor, start: Tensor, step: int, blank: float) -> Tensor:
+        """What acts on the input between steps. The last three are Yosinski et al.'s (2015)."""
+        if self.contrast:
+            x = within_contrast(x, start, self.contrast)
         if self.decay:
             x = blank + (x - blank) * (1 - self.decay)
         if self.blur and (step + 1) % self.blur_every == 0:

@@ -1,7 +1,6 @@
 """The one loop. Every picture that cnnviz makes comes out of `ascend`."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -12,7 +11,7 @@ from cnnviz.ascent.objectives import Activations, Objective
 from cnnviz.ascent.optimizers import Optimizer
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require
-from cnnviz.network.leaks import Leaking
+from cnnviz.network.gates import gates
 from cnnviz.network.prepared import Network
 
 # Keeps float16 gradients clear of underflow. Gradients are normalized, so it changes nothing else.
@@ -27,7 +26,8 @@ class Stage:
     steps: int
     optimizer: Optimizer
     constraints: Constraints
-    #: The share of the gradient that passes back through a ReLU that is off.
+    #: How ReLUs pass the gradient back: see `gates`.
+    softness: float = 0.0
     leak: float = 0.0
 
 
@@ -45,7 +45,7 @@ def ascend(
 
     for stage in stages:
         canvas = stage.constraints.canvas_for(x)
-        views = stage.constraints.views(x.shape[2:], dice, stage.steps)
+        views = stage.constraints.views(x.shape[2:], dice, stage.steps, blank)
         penalty = stage.constraints.penalty(blank)
         stepper = stage.optimizer.start(stage.steps)
         for step in range(stage.steps):
@@ -53,13 +53,13 @@ def ascend(
             seen = shown = masked(free)
             for view in views:
                 seen = view(seen)
-            with Leaking(stage.leak) if stage.leak else nullcontext():
+            with gates(stage.softness, stage.leak):
                 scores = stage.objective.score(Activations(network(seen), shown))
             gradient = _unit_sized(_gradient(scores * LOSS_SCALE, free))
             if penalty:
                 gradient -= _gradient(penalty.score(Activations({}, masked(free))), free)
             x = canvas.move(x, stepper(canvas.slope(x, gradient)))
-            x = stage.constraints.tidied(x, step, blank)
+            x = stage.constraints.tidied(x, start, step, blank)
             yield masked(x), scores.detach()
 
 

@@ -25,7 +25,7 @@ class Adam:
 
     rate: float
     final: float = 0.05
-    momentum: float = 0.2
+    momentum: float = 0.0
     memory: float = 0.9
 
     def start(self, steps: int) -> Stepper:

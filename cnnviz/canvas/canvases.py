@@ -14,7 +14,7 @@ from torch import Tensor
 # Brightness, red against blue, and green against both: close to the principal axes of colour in
 # photographs (Ohta et al. 1980). Photographs vary far less along the last two.
 OPPONENT_AXES = ((1.0, 1.0, 1.0), (1.0, 0.0, -1.0), (-1.0, 2.0, -1.0))
-OPPONENT_SPREADS = (1.0, 0.36, 0.16)
+OPPONENT_SPREADS = (1.0, 0.28, 0.13)
 
 # Half an 8-bit level from black or white, so that a soft step can leave either.
 EDGE = 1 / 512

@@ -16,6 +16,7 @@ class Warp:
     """Shifts, scales and rotates in one resampling, with every step's view drawn beforehand.
 
     `jitter` is in pixels, `scale` a fraction, and `rotate` degrees in the last two axes.
+    What comes into view from beyond the edge is `fill`.
     """
 
     def __init__(
@@ -24,11 +25,12 @@ class Warp:
         dice: Dice,
         steps: int,
         *,
+        fill: float = 0,
         jitter: float = 0,
         scale: float = 0,
         rotate: float = 0,
     ) -> None:
-        rank = len(size)
+        self._fill, rank = fill, len(size)
         # grid_sample lists axes last first, and wants two at least.
         extents = torch.tensor([*reversed(size), 1][: max(rank, 2)], device=dice.device)
         draws = dice.uniform(steps, 2 + len(extents)).transpose(0, 1)
@@ -49,12 +51,11 @@ class Warp:
         layout = self._points.shape[:-1]
         grid = self._points.flatten(0, -2).expand(len(x), -1, -1) @ next(self._views)
         seen = F.grid_sample(
-            x.reshape(*x.shape[:2], *layout),
+            (x - self._fill).reshape(*x.shape[:2], *layout),
             grid.unflatten(1, layout),
-            padding_mode="reflection",
             align_corners=False,
         )
-        return seen.reshape(x.shape)
+        return seen.reshape(x.shape) + self._fill
 
 
 def noise(spread: float, dice: Dice) -> Transform:

@@ -22,7 +22,7 @@ class Program:
     def __init__(self, trace: Trace, dtype: torch.dtype) -> None:
         self.dtype = dtype
         self.nodes, self.outputs = _copied(trace)
-        for rewrite in (_fold_batch_norm, _work_in_place):
+        for rewrite in (_fold_batch_norm, _pool_before_relu, _work_in_place):
             self._prune()
             readers = Counter(source for node in self.nodes for source in node.inputs)
             readers.update(self.outputs.values())
@@ -88,6 +88,15 @@ def _fold_batch_norm(node: Node, readers: Counter[Node]) -> None:
 
 def _has_fixed_kernel(convolution: Node) -> bool:
     return len(convolution.args) >= 3 and convolution.inputs == [convolution.args[0]]
+
+
+def _pool_before_relu(node: Node, readers: Counter[Node]) -> None:
+    """The two commute, and pooling first leaves the ReLU a fraction of the values."""
+    pools = node.name in ("max_pool1d", "max_pool2d", "max_pool3d") and node.args
+    if pools and (relu := node.args[0]).name == "relu" and readers[relu] == 1:
+        relu.op, relu.args = node.op, (*relu.inputs, *node.args[1:])
+        relu.kwargs, relu.shape = node.kwargs, node.shape
+        node.op, node.args, node.kwargs = torch.relu, (relu,), {}
 
 
 def _work_in_place(node: Node, readers: Counter[Node]) -> None:

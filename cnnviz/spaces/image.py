@@ -40,9 +40,10 @@ class Image(Space):
         return {
             "canvas": "fourier",
             "decorrelate": True,
-            "jitter": min(8.0, min(size) / 28),
-            "scale": 0.1,
-            "rotate": 10.0,
+            "contrast": 1.55,
+            "jitter": min(4.0, min(size) / 32),
+            "scale": 0.05,
+            "rotate": 6.0,
         }
 
     def size_of(self, source: PictureLike) -> tuple[int, ...]:

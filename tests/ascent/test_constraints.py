@@ -67,24 +67,31 @@ def test_blur_and_views_smooth_the_picture(grey, option):
 
 
 def test_decay_fades_towards_blank(colour):
-    assert torch.equal(Constraints(decay=0.25).tidied(torch.ones(1), 0, 0.5), torch.tensor([0.875]))
+    assert torch.equal(
+        Constraints(decay=0.25).tidied(torch.ones(1), None, 0, 0.5), torch.tensor([0.875])
+    )
     assert (climbed(colour, decay=0.2) - 0.5).abs().max() < 0.1
+
+
+def test_contrast_is_held_under_its_limit(colour):
+    x = climbed(colour, contrast=1.2)
+    assert x.logit().square().mean().sqrt().item() == pytest.approx(1.2, abs=0.03)
 
 
 def test_blur_comes_only_on_its_steps():
     x, every_third = torch.rand(1, 1, 8, 8), Constraints(blur=1, blur_every=3)
-    changed = [not torch.equal(every_third.tidied(x, step, 0), x) for step in range(6)]
+    changed = [not torch.equal(every_third.tidied(x, None, step, 0), x) for step in range(6)]
     assert changed == [False, False, True] * 2
 
 
 def test_clip_blanks_the_weakest_pixels():
     x = torch.randperm(100).view(1, 1, 10, 10) / 100 + 0.005
-    assert torch.equal(Constraints(clip=0.3).tidied(x, 0, 0.0), x * (x > 0.3))
+    assert torch.equal(Constraints(clip=0.3).tidied(x, None, 0, 0.0), x * (x > 0.3))
     assert (climbed(torch.rand(1, 10, 10) + 0.1, clip=0.3) == 0).sum() >= 30
 
 
 def test_noise_is_in_the_view_and_not_the_picture(grey):
-    (view,) = Constraints(noise=0.1).views((64, 64), Dice(0, ["a"], CPU), 1)
+    (view,) = Constraints(noise=0.1).views((64, 64), Dice(0, ["a"], CPU), 1, 0)
     assert view(torch.zeros(1, 1, 64, 64)).std() == pytest.approx(0.1, rel=0.05)
     assert torch.equal(climbed(grey, noise=0.1), (grey > 0).float())
 
