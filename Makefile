@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test benchmark
 
 demo: .venv/installed
-	$(BIN)/cnnviz maximize -m resnet50 --layer layer3.2 --filter 0-15 -o demo/filters.png
+	$(BIN)/cnnviz demo -o demo
 
 test: .venv/installed
 	$(BIN)/ruff check .

@@ -16,10 +16,14 @@ if TYPE_CHECKING:
     from cnnviz.ascent.penalties import L1, L2, TotalVariation
     from cnnviz.ascent.result import Result
     from cnnviz.ascent.units import Class, Direction, Filter, Neuron
+    from cnnviz.methods.demo import demo
+    from cnnviz.methods.fool import Fooling, fool
     from cnnviz.methods.maximize import maximize
+    from cnnviz.methods.train import Trained, train
     from cnnviz.network.layers import LOGITS, Layer
     from cnnviz.network.loading import load
     from cnnviz.network.model import Model, layers
+    from cnnviz.zoo.trainer import TrainingProgress
 
 __version__ = "0.1.0"
 
@@ -30,10 +34,14 @@ _MODULES = {
     "ascent.penalties": ("L1", "L2", "TotalVariation"),
     "ascent.result": ("Result",),
     "ascent.units": ("Class", "Direction", "Filter", "Neuron"),
+    "methods.demo": ("demo",),
+    "methods.fool": ("Fooling", "fool"),
     "methods.maximize": ("maximize",),
+    "methods.train": ("Trained", "train"),
     "network.layers": ("LOGITS", "Layer"),
     "network.loading": ("load",),
     "network.model": ("Model", "layers"),
+    "zoo.trainer": ("TrainingProgress",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 

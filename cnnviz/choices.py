@@ -3,3 +3,5 @@
 QUALITIES = ("draft", "standard", "best")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 CANVASES = ("fourier", "pixel")
+TRAINABLE = ("digits", "images")
+POOLINGS = ("max", "mean", "none")

@@ -6,19 +6,24 @@ from typing import NoReturn
 import click
 
 import cnnviz as viz
+from cnnviz_cli.commands.demo import demo
+from cnnviz_cli.commands.fool import fool
 from cnnviz_cli.commands.layers import layers
 from cnnviz_cli.commands.maximize import maximize
+from cnnviz_cli.commands.train import train
 
 EXAMPLES = """\b
 Examples:
+  cnnviz demo
   cnnviz layers -m resnet50
   cnnviz maximize -m resnet50 --layer layer3.2 --filter 0-15 -o filters.png
   cnnviz maximize -m resnet50 --class flamingo
+  cnnviz maximize -m net.py:Net --weights best.pt --input-shape 1x28x28 --class all
 """
 
 
 @click.group(
-    commands=[layers, maximize],
+    commands=[demo, fool, layers, maximize, train],
     epilog=EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

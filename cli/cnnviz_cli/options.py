@@ -50,13 +50,25 @@ def model(default: str | None = None) -> Decorator:
             "-m",
             "--model",
             metavar="NAME",
-            help="Any timm name, or torchvision:NAME.",
+            help="A timm name, torchvision:NAME, digits, a file from `cnnviz train`, or your own: "
+            "net.py:Net, 'net.py:Net(10, width=32)', pkg.mod:build.",
             **({"default": default, "show_default": True} if default else {"required": True}),
         ),
+        file("--weights", help="Weights for that architecture. Nothing is downloaded then."),
+        flag("--allow-pickle", help="Load a checkpoint that runs code. Only if you trust it."),
         option("--input-shape", type=parsing.SHAPE, help="One input's shape, such as 1x28x28."),
         option("--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, with"),
         option("--std", type=parsing.FLOATS, help="x in 0..1. One number, or one per channel."),
+        option("--range", "value_range", type=parsing.FLOATS, help="Of x, if not a picture: -1,1."),
         file("--labels", help="Class names, one on each line."),
+        option("--model-output", metavar="KEY", help="Which of several outputs holds the classes."),
+        option(
+            "--extra-input",
+            "extra_inputs",
+            type=parsing.EXTRA_INPUT,
+            multiple=True,
+            help="A further argument to forward, held fixed: a .npy file or a Python literal.",
+        ),
     )
 
 
@@ -66,6 +78,8 @@ classes = option("--class", "classes", type=parsing.CLASSES, help="Classes, by n
 size = option("--size", metavar="N|WxH|full", help="The long side, the exact size, or its own.")
 mask = file("--mask", help="A picture that is white where the input may change.")
 seed = count("--seed", help="The same seed gives the same result.")
+steps = count("--steps", help="The number of steps. Fewer make a smaller change.")
+epsilon = option("--epsilon", type=parsing.SHARE, help="The most that a value may change: 8/255.")
 quiet = flag("-q", "--quiet", help="Show no progress or messages.")
 device = option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: the fastest.")
 output = option(
@@ -77,7 +91,7 @@ output = option(
 
 effort = group(
     option("--quality", type=click.Choice(QUALITIES), help="How long to climb."),
-    count("--steps", help="An exact number of steps, in place of --quality."),
+    steps,
     seed,
 )
 
@@ -98,6 +112,7 @@ constraints = group(
     number("--l2", "WEIGHT", "Penalize strong values."),
     number("--tv", "WEIGHT", "Penalize total variation: speckle."),
     number("--contrast", "LIMIT", "Hold contrast under this, and highlights off the ends. 0: off."),
+    epsilon,
     number("--decay", "SHARE", "Fade by this much after each step."),
     number("--blur", "PIXELS", "Blur by this much every few steps."),
     count("--blur-every", "The steps from one blur to the next."),
@@ -105,6 +120,7 @@ constraints = group(
     number("--jitter", "PIXELS", "Shift each step's view by up to this much."),
     number("--scale", "SHARE", "Scale each view by up to this much."),
     number("--rotate", "DEGREES", "Rotate each view by up to this much."),
+    number("--defocus", "PIXELS", "Blur each view, so that fine detail cannot count."),
     number("--noise", "SPREAD", "Add noise to each view."),
     option("--canvas", type=click.Choice(CANVASES), help="Move waves, or single pixels."),
     number("--falloff", "POWER", "How strongly a Fourier canvas favours slow waves."),

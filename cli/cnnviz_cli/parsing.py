@@ -1,11 +1,15 @@
 """Turns the text of an option into the value that the library takes."""
 
+import ast
 import itertools
 import re
 from collections.abc import Callable, Iterable
+from fractions import Fraction
 from typing import Any
 
 import click
+
+from cnnviz.errors import Error
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -17,7 +21,9 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value) if isinstance(value, str) else value
-        except ValueError:
+        except Error:
+            raise
+        except (ValueError, SyntaxError, ZeroDivisionError):
             self.fail(f"{value!r} should look like {self._example}.", param, ctx)
 
 
@@ -52,6 +58,16 @@ def _numbers(kind: Callable[[str], Any], separators: str) -> Callable[[str], tup
     return lambda text: tuple(map(kind, re.split(separators, text.strip("()[] "))))
 
 
+def _extra_input(text: str) -> object:
+    if not text.endswith(".npy"):
+        return ast.literal_eval(text)
+    from cnnviz.media.arrays import read_array
+
+    return read_array(text, keep_integers=True)
+
+
+EXTRA_INPUT = Parsed("value", _extra_input, "age.npy, 0.5 or True")
+SHARE = Parsed("share", lambda text: float(Fraction(text)), "0.03 or 8/255")
 INDICES = Parsed("list", _units(names=False), "7, 0-15,40 or all")
 CLASSES = Parsed("list", _units(names=True), "flamingo, 0-9,130 or all")
 SHAPE = Parsed("CxHxW", _numbers(int, "[xX,]"), "1x28x28")

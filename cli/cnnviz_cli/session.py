@@ -1,7 +1,8 @@
 """What every command does around its library call: load, check outputs, show progress, save."""
 
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +16,10 @@ if TYPE_CHECKING:
 
 Options = dict[str, Any]
 
-MODEL_OPTIONS = ("input_shape", "mean", "std", "labels")
+MODEL_OPTIONS = (
+    *("weights", "allow_pickle", "input_shape", "mean", "std", "value_range", "labels"),
+    "extra_inputs",
+)
 
 
 def given(options: Options) -> Options:
@@ -24,9 +28,23 @@ def given(options: Options) -> Options:
 
 def load_model(options: Options) -> "viz.Model":
     """Takes the model's options out of `options`."""
-    return viz.load(
-        options.pop("model"), **given({name: options.pop(name) for name in MODEL_OPTIONS})
-    )
+    arguments = {name: options.pop(name) for name in MODEL_OPTIONS}
+    arguments["output"] = options.pop("model_output")
+    with own_stdout():
+        return viz.load(options.pop("model"), **given(arguments))
+
+
+def own_stdout() -> AbstractContextManager[Any]:
+    """Whatever a user's model prints goes to stderr, since stdout carries data."""
+    return redirect_stdout(sys.stderr)
+
+
+def fail_for(problems: list[str]) -> None:
+    """Ends a run that did the rest of its work with a status that says that some was not done."""
+    for problem in problems:
+        click.echo(problem, err=True)
+    if problems:
+        raise click.exceptions.Exit(1)
 
 
 @dataclass
@@ -50,8 +68,7 @@ class Outputs:
             writing.check_animation(outputs.frames, sources)
             options["frames"] = True
         if outputs.plot:
-            writing.picture_format(outputs.plot)
-            writing.check_writable(outputs.plot, sources)
+            writing.check_picture(outputs.plot, sources)
         writing.check_distinct(filter(None, [main, outputs.frames, outputs.plot]))
         return outputs
 
@@ -77,49 +94,60 @@ class Reporter:
 
     def __init__(self, quiet: bool | None) -> None:
         self.quiet = bool(quiet)
+        self._stated = ""
 
     def say(self, message: str) -> None:
         if not self.quiet:
-            click.echo(message, err=True)
+            print(message, file=sys.stderr)  # Above the bar, which stands in for stderr.
+
+    def run(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
+        """A library call, ready to make, that states its settings and shows its progress."""
+
+        def call() -> Any:
+            with own_stdout(), self.bar() as advance:
+
+                def show(state: "viz.Progress") -> None:
+                    self._state(describe(state.settings))
+                    advance(state.done, state.total)
+
+                return method(*args, progress=show, **kwargs)
+
+        return call
 
     @contextmanager
-    def progress(self) -> Iterator[Callable[["viz.Progress"], None]]:
+    def bar(self) -> Iterator[Callable[[int, int], None]]:
         from rich import progress
         from rich.console import Console
 
-        console = Console(stderr=True)
-        bar = progress.Progress(
+        if self.quiet or not sys.stderr.isatty():
+            yield lambda _done, _total: None
+            return
+        with progress.Progress(
             progress.BarColumn(),
             progress.TaskProgressColumn(),
             progress.TimeRemainingColumn(compact=True),
             progress.TextColumn("left"),
-            console=console,
+            console=Console(stderr=True, soft_wrap=True),
             transient=True,
             refresh_per_second=4,
             redirect_stdout=False,
-            disable=self.quiet or not console.is_terminal,
-        )
+        ) as bar:
+            task = bar.add_task("", total=None)
+            yield lambda done, total: bar.update(task, completed=done, total=total)
 
-        def show(state: "viz.Progress") -> None:
-            if not bar.tasks:
-                self.say(describe(state.settings))
-                bar.add_task("")
-                bar.start()
-            bar.update(bar.task_ids[0], completed=state.done, total=state.total)
-
-        try:
-            yield show
-        finally:
-            if bar.live.is_started:
-                bar.stop()
+    def _state(self, line: str) -> None:
+        if line != self._stated:
+            self.say(line)
+            self._stated = line
 
 
 def describe(settings: Options) -> str:
     """One line on what the model is given and where it runs."""
     mean, std = (",".join(f"{n:g}" for n in settings[name]) for name in ("mean", "std"))
+    low, high = settings.get("range", (0, 1))
     plain = (mean, std) == ("0", "1")
     return (
-        f"{settings['model']}: input {shape_text(settings['shape'])}, "
+        f"{settings['model']}: input {shape_text(settings['shape'])} in {low:g}..{high:g}, "
         f"{'not normalized' if plain else f'mean {mean}, std {std}'}, "
         f"on {settings['device']} in {settings['precision']}"
     )

@@ -21,7 +21,15 @@ from cnnviz.errors import nearest, require, require_choice
 
 Regularizer = Callable[[Tensor], Tensor]
 
-UPPER_LIMITS = {"decay": 1, "clip": 1, "scale": 0.9, "blur": 100, "falloff": 10}
+UPPER_LIMITS = {
+    "epsilon": 1,
+    "decay": 1,
+    "clip": 1,
+    "scale": 0.9,
+    "blur": 100,
+    "defocus": 100,
+    "falloff": 10,
+}
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,8 @@ class Constraints:
 
     #: The most that the input may depart from its start, as a root mean square of logits.
     contrast: float = 0.0
+    #: The most that any one value may depart from its start, as a share of the range.
+    epsilon: float = 0.0
     #: After each step, the share of the way to blank that every value goes.
     decay: float = 0.0
     #: Every `blur_every` steps, a Gaussian blur of this many pixels.
@@ -52,6 +62,8 @@ class Constraints:
     jitter: float = 0.0
     scale: float = 0.0
     rotate: float = 0.0
+    #: A Gaussian blur of each view, in pixels, so that no detail finer than this can count.
+    defocus: float = 0.0
     #: The standard deviation of the noise added to each view.
     noise: float = 0.0
     #: Functions from a batch to a differentiable view of it, applied after those above.
@@ -113,6 +125,8 @@ class Constraints:
         if self.jitter or self.scale or self.rotate:
             limits = {"jitter": self.jitter, "scale": self.scale, "rotate": self.rotate}
             views.append(Warp(size, dice, steps, fill=blank, **limits))
+        if self.defocus:
+            views.append(lambda x: blurred(x, self.defocus))
         if self.noise:
             views.append(noise(self.noise, dice))
         return [*views, *self.transforms]
@@ -121,11 +135,11 @@ class Constraints:
         colours = colour_axes(x.shape[1], decorrelate=self.decorrelate, grey=self.grey)
         colours = None if colours is None else colours.to(x.device)
         if self.canvas == "pixel":
-            return PixelCanvas(colours)
+            return PixelCanvas(colours, soft=self.contrast > 0)
         return FourierCanvas(x.shape[2:], x.device, colours, soft=True, falloff=self.falloff)
 
     def tidied(self, x: Tensor, start: Tensor, step: int, blank: float) -> Tensor:
-        """What acts on the input between steps. The last three are Yosinski et al.'s (2015)."""
+        """What acts on the input between steps. Decay, blur and clip: Yosinski et al. (2015)."""
         if self.contrast:
             x = within_contrast(x, start, self.contrast)
         if self.decay:
@@ -137,6 +151,8 @@ class Constraints:
             rank = max(1, round(self.clip * strength[0].numel()))
             cut = strength.flatten(1).kthvalue(rank).values.view(-1, *[1] * (x.ndim - 1))
             x = torch.where(strength <= cut, blank, x)
+        if self.epsilon:
+            x = x.clamp(start - self.epsilon, start + self.epsilon)
         return x
 
 

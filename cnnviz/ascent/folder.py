@@ -25,6 +25,7 @@ class ResultFolder:
         self._records: list[dict[str, Any]] = []
         self._thumbnails: list[Picture] = []
         self._captions: list[str] = []
+        self._columns: int | None = None
         self._taken = {GRID}
 
     def add(self, result: "Result") -> None:
@@ -35,13 +36,15 @@ class ResultFolder:
             data = result.space.save_data(outcome.input, file)
             files = {"file": file.name} | ({"data": data.name} if data else {})
             self._records.append(files | outcome.record())
+        for picture, caption in result.cells():
             self._thumbnails.append(legible(picture))
-            self._captions.append(outcome.caption)
+            self._captions.append(caption)
+        self._columns = result.columns
 
     def finish(self) -> None:
         index = {"format": FORMAT, "settings": self._settings, "results": self._records}
         writing.write_json(index, self.path / INDEX)
-        sheet = grid(self._thumbnails, self._captions)
+        sheet = grid(self._thumbnails, self._captions, columns=self._columns)
         writing.write_picture(sheet, self.path / GRID, self._settings)
 
     def _unused_name(self, unit: str) -> str:

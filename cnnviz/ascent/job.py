@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from PIL.Image import Image as Picture
@@ -19,6 +19,8 @@ from cnnviz.network import hardware
 from cnnviz.network.prepared import Network
 
 FRAMES = 40
+
+AnyResult = TypeVar("AnyResult", bound=Result)
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class Job:
         start: Tensor,
         dice: Dice,
         mask: Tensor | None = None,
+        until: Callable[[Tensor], bool] | None = None,
     ) -> list[Outcome]:
-        """Takes one batch through the stages, and scores it by `objective`."""
+        """Takes one batch through the stages, or `until` it will do, and scores it."""
         if self.interrupted:
             raise KeyboardInterrupt
         space, x = self.network.model.space, start
@@ -71,13 +74,17 @@ class Job:
                 if len(history) % math.ceil(self.steps / FRAMES) == 0:
                     frames.append(self._frames(x))
                 self._report(len(x))
+                if until and until(x):
+                    break
+            self._report(len(x) * (self.steps - len(history)))
         except KeyboardInterrupt:
             if not history:
                 raise
             self.interrupted = True
         x = space.valid(x)
         frames.append(self._frames(x))
-        after, trails = self.score(objective, x), torch.stack(history, 1).cpu()
+        after = self.score(objective, x)
+        trails = torch.stack(history, 1).cpu() if history else before[:, None]
         require(
             before.isfinite().all() and after.isfinite().all() and trails[:, -1].isfinite().all(),
             "The score overflowed or is NaN. Check the weights, mean and std"
@@ -90,6 +97,7 @@ class Job:
                 score_before=before[row].item(),
                 score=after[row].item(),
                 history=trails[row],
+                alive=not math.isclose(before[row], after[row], rel_tol=1e-6),
                 frames=[frame[row] for frame in frames if frame],
             )
             for row, unit in enumerate(units)
@@ -102,7 +110,7 @@ class Job:
         except KeyboardInterrupt:
             self.interrupted = True
 
-    def concluded(self, result: Result) -> Result:
+    def concluded(self, result: AnyResult) -> AnyResult:
         if not self.interrupted:
             return result
         result.settings["interrupted"] = True

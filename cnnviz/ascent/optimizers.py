@@ -17,14 +17,24 @@ class Optimizer(Protocol):
 
 
 @dataclass(frozen=True)
+class Gradient:
+    """Straight up the gradient, which the loop has scaled to a root mean square of 1."""
+
+    rate: float
+
+    def start(self, steps: int) -> Stepper:
+        return lambda slope: slope * self.rate
+
+
+@dataclass(frozen=True)
 class Adam:
-    """Adam, its rate falling in a straight line to a share `final` of where it began.
+    """Adam, its rate falling in a straight line to `final_rate`.
 
     It forgets quickly. Each step sees a new view, and a long memory of old ones holds it back.
     """
 
     rate: float
-    final: float = 0.05
+    final_rate: float
     momentum: float = 0.0
     memory: float = 0.9
 
@@ -35,7 +45,7 @@ class Adam:
             nonlocal mean, square, taken
             if not taken:
                 mean, square = torch.zeros_like(slope), torch.zeros_like(slope)
-            rate = self.rate * (1 - (1 - self.final) * taken / max(1, steps - 1))
+            rate = self.rate + (self.final_rate - self.rate) * taken / max(1, steps - 1)
             taken += 1
             mean.lerp_(slope, 1 - self.momentum)
             square.mul_(self.memory).addcmul_(slope, slope, value=1 - self.memory)

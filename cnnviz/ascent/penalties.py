@@ -18,7 +18,7 @@ class Penalty(Objective):
 
 @dataclass(frozen=True)
 class _Distance(Penalty):
-    #: Where the cost is zero. By default the space's blank: black for grey pictures, else grey.
+    #: Where the cost is zero. By default the space's blank.
     origin: float | None = None
 
     def bind(self, model: Model) -> Self:
@@ -33,8 +33,10 @@ class L1(_Distance):
 
     def score(self, activations: Activations) -> Tensor:
         ink = self._ink(activations)
-        # At black, |x| must slope as it does just above, or ink would be free for one step.
-        return ink.sum(1) if not self.origin else ink.abs().sum(1)
+        if self.origin in (None, 0, 1):
+            # At an end of the range |x| must slope as it does inside, or ink is free for a step.
+            return ink.sum(1) * (-1 if self.origin else 1)
+        return ink.abs().sum(1)
 
 
 class L2(_Distance):

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import torch
 from PIL.Image import Image as Picture
@@ -31,12 +31,15 @@ class Outcome:
     score_before: float
     score: float
     history: Tensor
+    #: Whether anything moved the score.
+    alive: bool
     frames: list[Picture] = field(default_factory=list)
+    #: Whatever else the method has to report.
+    details: dict[str, Any] = field(default_factory=dict)
 
     @property
     def status(self) -> str:
-        unmoved = math.isclose(self.score, self.score_before, rel_tol=1e-6)
-        return "dead" if unmoved else "ok"
+        return "ok" if self.alive else "dead"
 
     @property
     def caption(self) -> str:
@@ -44,7 +47,7 @@ class Outcome:
 
     def record(self) -> dict[str, Any]:
         columns = ("unit", "score_before", "score", "status")
-        return {column: getattr(self, column) for column in columns}
+        return {column: getattr(self, column) for column in columns} | self.details
 
 
 @dataclass(repr=False)
@@ -56,6 +59,8 @@ class Result:
     settings: dict[str, Any]
     #: The part of each input that is shown: a neuron's receptive field.
     crop: tuple[slice, ...] = ()
+    #: How many of its cells belong on one row of a grid, if that matters.
+    columns: ClassVar[int | None] = None
 
     def __len__(self) -> int:
         return len(self.outcomes)
@@ -95,9 +100,13 @@ class Result:
     def pictures(self) -> list[Picture]:
         return [self.space.draw(outcome.input[:, *self.crop]) for outcome in self.outcomes]
 
+    def cells(self) -> list[tuple[Picture, str]]:
+        """The pictures of the grid, each with its caption."""
+        return list(zip(self.pictures(), (each.caption for each in self.outcomes), strict=True))
+
     def grid(self, title: str = "", columns: int | None = None) -> Picture:
-        captions = [outcome.caption for outcome in self.outcomes]
-        return grid(self.pictures(), captions, title=title, columns=columns)
+        pictures, captions = zip(*self.cells(), strict=True)
+        return grid(pictures, captions, title=title, columns=columns or self.columns)
 
     def plot(self) -> "Figure":
         """The score by step."""

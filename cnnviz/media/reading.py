@@ -2,8 +2,9 @@
 
 import io
 import os
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ PictureLike = str | os.PathLike[str] | Image.Image | np.ndarray[Any, Any] | Tens
 
 MAX_PIXELS = 200_000_000
 BACKGROUND = "white"
+_LIMIT_LOCK = threading.Lock()
 
 pillow_heif.register_heif_opener()
 
@@ -31,13 +33,17 @@ def read_picture(source: PictureLike) -> Image.Image:
     if isinstance(source, Image.Image):
         return _as_shown(source)
     try:
-        with _own_size_limit(), Image.open(source) as picture:
+        with _own_size_limit():
+            picture = Image.open(source)
+        with picture:
             require(
                 picture.width * picture.height <= MAX_PIXELS,
                 f"{source} is {shape_text(picture.size)}, over the limit of "
                 f"{MAX_PIXELS // 10**6} megapixels. Scale it down first.",
             )
-            return _as_shown(picture)
+            huge = picture.width * picture.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)
+            with _own_size_limit() if huge else nullcontext():
+                return _as_shown(picture)
     except Error:
         raise
     except UnidentifiedImageError as error:
@@ -68,11 +74,12 @@ def names_of(**sources: object) -> dict[str, str]:
 @contextmanager
 def _own_size_limit() -> Iterator[None]:
     """Pillow's limit is lower than ours, and can only be set for the whole process."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
-    try:
-        yield
-    finally:
-        Image.MAX_IMAGE_PIXELS = limit
+    with _LIMIT_LOCK:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            yield
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
 
 
 def _as_shown(picture: Image.Image) -> Image.Image:

@@ -91,8 +91,12 @@ def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     if is_folder(path):
         check_writable(Path(path) / "results.json")
     else:
-        picture_format(path)
-        check_writable(path, inputs)
+        check_picture(path, inputs)
+
+
+def check_picture(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+    picture_format(path)
+    check_writable(path, inputs)
 
 
 def check_animation(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:

@@ -1,7 +1,7 @@
 """Activation maximization: the input that most excites a unit."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,13 +9,13 @@ import torch
 
 from cnnviz.ascent.constraints import require_count
 from cnnviz.ascent.job import Job, ProgressCallback, working
-from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.objectives import Objective, ScoreFunction, as_objective
 from cnnviz.ascent.result import Outcome, Result
 from cnnviz.canvas.dice import Dice
 from cnnviz.media.reading import names_of
 from cnnviz.methods.cropping import Crop, plan_crop
-from cnnviz.methods.recipes import STEPS, Recipe, steps_for
+from cnnviz.methods.effort import steps_for
+from cnnviz.methods.recipes import Recipe, default_steps
 from cnnviz.methods.sizing import Size, resolve_size
 from cnnviz.methods.starts import Start, sources_in
 from cnnviz.network import hardware
@@ -48,7 +48,7 @@ def maximize(
     `Result.save_frames`. Ctrl-C raises `Interrupted`, which holds the result so far.
     """
     space = require_model(model).space
-    steps = steps_for(quality, steps, STEPS)
+    steps = steps_for(quality, steps, default_steps(space))
     device = hardware.pick_device(device, model.module)
     with working(device, seed):
         objective = as_objective(objective).bind(model)
@@ -61,7 +61,9 @@ def maximize(
             size = resolve_size(size, space.size_of(sources[0]) if sources else space.size)
         _require_room(network, size, len(units))
         crop = plan_crop(objective, network, size)
-        recipe = Recipe.chosen(space, crop.field_size, steps, constraints)
+        recipe = Recipe.chosen(
+            space, objective, network.layers.values(), crop.field_size, steps, constraints
+        )
         settings = {
             "method": "maximize",
             **network.settings(size),
@@ -93,20 +95,21 @@ class _Climber:
         batches = torch.arange(len(self.units)).tensor_split(math.ceil(len(self.units) / capacity))
         with self.job.until_interrupted():
             for batch in batches:
-                outcomes += self._climb(batch.tolist(), self.recipe.stages)
-                self._wake([i for i in batch.tolist() if outcomes[i].status == "dead"], outcomes)
+                outcomes += self._climb(batch.tolist())
+                for fallback in self.recipe.fallbacks:
+                    self._try_again(fallback, batch.tolist(), outcomes)
         return outcomes
 
-    def _wake(self, samples: list[int], outcomes: list[Outcome]) -> None:
-        if samples:
-            self.job.count += len(samples)
-            woken = self._climb(samples, self.recipe.waking_stages)
-            for sample, outcome in zip(samples, woken, strict=True):
-                outcomes[sample] = outcome
+    def _try_again(self, fallback: str, batch: list[int], outcomes: list[Outcome]) -> None:
+        failed = [sample for sample in batch if self.recipe.calls_for(fallback, outcomes[sample])]
+        self.job.count += len(failed)
+        for sample, again in zip(
+            failed, self._climb(failed, fallback) if failed else (), strict=True
+        ):
+            if again.alive and again.score > outcomes[sample].score:
+                outcomes[sample] = replace(again, details={"fallback": fallback})
 
-    def _climb(
-        self, samples: list[int], stages: Callable[[Objective], list[Stage]]
-    ) -> list[Outcome]:
+    def _climb(self, samples: list[int], fallback: str | None = None) -> list[Outcome]:
         job, crop = self.job, self.crop
         units = [self.units[sample] for sample in samples]
         dice = Dice(self.seed, units, job.network.device)
@@ -115,7 +118,7 @@ class _Climber:
         outcomes = job.climb(
             objective.without_penalties(),
             units,
-            stages(objective),
+            self.recipe.stages(objective, fallback),
             whole[:, :, *crop.window],
             dice,
             mask,

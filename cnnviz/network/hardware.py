@@ -22,10 +22,10 @@ CPU_BATCH_BYTES = 600e6
 LARGEST_BATCH = 256
 
 
-def pick_device(wanted: str | torch.device | None, module: nn.Module) -> torch.device:
+def pick_device(wanted: str | torch.device | None, module: nn.Module | None = None) -> torch.device:
     """The device asked for, or the accelerator that the module is on, or the best there is."""
     if wanted in (None, "auto"):
-        for tensor in itertools.islice(module.parameters(), 1):
+        for tensor in itertools.islice(module.parameters() if module is not None else (), 1):
             if tensor.device.type not in ("cpu", "meta"):
                 return tensor.device
         wanted = torch.accelerator.current_accelerator(check_available=True) or "cpu"

@@ -1,37 +1,119 @@
 """From a model's name to a `Model`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
+from cnnviz.errors import Error, require
 from cnnviz.network import pretrained
+from cnnviz.network.checkpoints import Weights, load_weights, read_checkpoint, weights_in
 from cnnviz.network.hardware import isolated
 from cnnviz.network.model import Labels, Model
+from cnnviz.network.user_code import UserCode, importing_from
+from cnnviz.spaces import space_for
 from cnnviz.spaces.base import PerChannel
+from cnnviz.zoo import stored
+
+CHECKPOINT_SUFFIXES = (".pt", ".pth", ".th", ".ckpt", ".bin", ".tar", ".pkl", ".safetensors")
 
 
 def load(
     model: str | os.PathLike[str],
     *,
+    weights: str | os.PathLike[str] | None = None,
     input_shape: Sequence[int] | None = None,
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
+    value_range: Sequence[float] | None = None,
     labels: Labels | None = None,
+    output: int | str | None = None,
+    extra_inputs: Sequence[Any] | Mapping[str, Any] = (),
+    allow_pickle: bool = False,
 ) -> Model:
-    """Loads any timm name or `torchvision:NAME`, with its weights, labels and preprocessing.
+    """Loads a timm name, `torchvision:NAME`, `digits`, `net.py:Net(arguments)` or a trained file.
 
-    The other arguments override what came with the weights.
+    With `weights`, nothing is downloaded. The other arguments are `Model`'s, and override what
+    came with the weights. A checkpoint that would run code is refused without `allow_pickle`.
     """
-    name = os.fspath(model)
+    require(
+        isinstance(model, str | os.PathLike),
+        "viz.load takes a name or a file. For your own module, use viz.Model(module, shape).",
+    )
+    source = _Source(os.fspath(model), None if weights is None else Path(weights), allow_pickle)
     with isolated(torch.device("cpu")):
-        if name.startswith("torchvision:"):
-            found = pretrained.from_torchvision(name.removeprefix("torchvision:"))
-        else:
-            found = pretrained.from_timm(name)
+        name, found = source.open()
     given = {"shape": input_shape, "mean": mean, "std": std, "labels": labels}
-    overrides: dict[str, Any] = {key: value for key, value in given.items() if value is not None}
-    loaded = Model(**(found | overrides), name=name)
+    found |= {key: value for key, value in given.items() if value is not None}
+    require(
+        "shape" in found,
+        f"What does {name} take? Give --input-shape, such as 1x28x28 (input_shape= in Python).",
+    )
+    loaded = Model(
+        found["module"].eval(),
+        space=space_for(found["shape"], found.get("mean"), found.get("std"), value_range),
+        labels=found.get("labels"),
+        output=output,
+        extra_inputs=extra_inputs,
+        name=name,
+    )
     loaded.owns_module = True
+    if source.weights:
+        loaded.settings["weights"] = source.weights.name
     return loaded
+
+
+class _Source:
+    def __init__(self, text: str, weights: Path | None, allow_pickle: bool) -> None:
+        self.text, self.weights, self.allow_pickle = text, weights, allow_pickle
+
+    def open(self) -> tuple[str, dict[str, Any]]:
+        """A name with no folder in it, and what is known of the model."""
+        text, path = self.text, Path(self.text)
+        if text in stored.BUNDLED:
+            return text, self._from_file(stored.BUNDLED[text])
+        if text.startswith("torchvision:"):
+            return text, self._published(pretrained.from_torchvision, text.partition(":")[2])
+        if text.startswith(pretrained.TIMM_SOURCES):
+            name = path.name if text.startswith("local-dir:") else text
+            return name, self._published(pretrained.from_timm, text)
+        if code := UserCode.named_by(text):
+            with code.imported() as namespace:
+                return str(code), self._filled({"module": code.build(namespace)}, self._read())
+        require(path.suffix != ".py", f"Name the class or function too: -m {text}:Net")
+        if path.suffix.lower() in CHECKPOINT_SUFFIXES or (path.suffix and path.is_file()):
+            return path.name, self._from_file(path)
+        return text, self._published(pretrained.from_timm, text)
+
+    def _published(self, build: Any, name: str) -> dict[str, Any]:
+        weights = self._read()
+        return self._filled(build(name, weights), weights)
+
+    def _from_file(self, path: Path) -> dict[str, Any]:
+        require(path.is_file(), f"There is no file {path}.")
+        if path.suffix == ".safetensors" and (description := stored.read_description(path)):
+            found = description.model_arguments(stored.read_module(path, description))
+            return self._filled(found, self._read())
+        with importing_from(path.resolve().parent):
+            checkpoint = read_checkpoint(path, allow_pickle=self.allow_pickle)
+        whole = checkpoint.get("model") if isinstance(checkpoint, dict) else checkpoint
+        if not isinstance(whole, nn.Module):
+            raise Error(
+                f"{path} holds weights, but no architecture. Name that too:\n"
+                f"-m resnet18 --weights {path}, or -m net.py:Net --weights {path}"
+            )
+        return self._filled({"module": whole}, self._read())
+
+    def _read(self) -> Weights | None:
+        if self.weights is None:
+            return None
+        checkpoint = read_checkpoint(self.weights, allow_pickle=self.allow_pickle)
+        return weights_in(checkpoint, self.weights)
+
+    def _filled(self, found: dict[str, Any], weights: Weights | None) -> dict[str, Any]:
+        if weights is not None and self.weights:
+            load_weights(found["module"], weights, self.weights)
+        return found

@@ -16,7 +16,7 @@ from cnnviz.network.labels import names_in, read_labels
 from cnnviz.network.layers import LOGITS, Layer, batched_sites, site_names, tabulate
 from cnnviz.network.plain import ROOT, Plain
 from cnnviz.network.tracing import record, replaced
-from cnnviz.spaces import Image, Space
+from cnnviz.spaces import Space, space_for
 from cnnviz.spaces.base import PerChannel
 
 Labels = Sequence[str] | str | os.PathLike[str]
@@ -52,7 +52,7 @@ class Model:
         if space is None:
             if shape is None:
                 raise Error("The model's input shape is needed, such as shape=(3, 224, 224).")
-            space = Image(shape, mean, std)
+            space = space_for(shape, mean, std)
         else:
             require(shape is mean is std is None, "Give shape, mean and std to the space itself.")
         self.module = module

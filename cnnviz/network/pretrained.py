@@ -1,60 +1,95 @@
-"""Published models. Each function returns the arguments for a `Model`.
+"""Published architectures. Each function returns the arguments for a `Model`.
 
 timm and torchvision take seconds to import, so that waits until one is asked for.
 """
 
+from collections.abc import Callable
 from typing import Any
 
+from torch import nn
+
 from cnnviz.errors import Error, first_line, nearest, require
+from cnnviz.network.checkpoints import Weights, renamed_for
+
+TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
-def from_timm(name: str) -> dict[str, Any]:
+def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
+    """With `weights`, an architecture shaped to take them; without, the published weights."""
     import timm
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    if not name.startswith(("hf-hub:", "hf_hub:", "local-dir:")):
+    if not name.startswith(TIMM_SOURCES):
         known = timm.list_pretrained() if "." in name else timm.list_models()
         exists = name in known if "." in name else timm.is_model(name)
         require(exists, f"There is no model {name!r}.{nearest(name, known)}")
-    try:
-        module = timm.create_model(name, pretrained=True)
-    except Exception as error:
-        raise _not_fetched(name, error) from error
+    changes: dict[str, int] = {}
+    if weights is None:
+        module = _fetched(name, lambda: timm.create_model(name, pretrained=True))
+    else:
+        module = _fetched(name, lambda: timm.create_model(name))
+        if changes := _changes(module, weights):
+            module = timm.create_model(name, **changes)  # type: ignore[arg-type]
     config: Any = module.pretrained_cfg
-    labels = config.get("label_names")
-    if labels is None and (subset := infer_imagenet_subset(module)):
-        labels = ImageNetInfo(subset).label_descriptions(detailed=False)
-    return {
-        "module": module.eval(),
-        "shape": config["input_size"],
-        "mean": config["mean"],
-        "std": config["std"],
-        "labels": labels,
-    }
+    found = {"module": module, "shape": config["input_size"]}
+    if "in_chans" in changes:
+        found["shape"] = (changes["in_chans"], *config["input_size"][1:])
+    else:
+        found |= {"mean": config["mean"], "std": config["std"]}
+    if "num_classes" not in changes:
+        subset = infer_imagenet_subset(module)
+        imagenet = ImageNetInfo(subset).label_descriptions() if subset else None
+        found["labels"] = config.get("label_names") or imagenet
+    return found
 
 
-def from_torchvision(name: str) -> dict[str, Any]:
+def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
     from torchvision import models
 
     known = models.list_models(models)
     require(name in known, f"torchvision has no classifier {name!r}.{nearest(name, known)}")
-    weights = models.get_model_weights(name).DEFAULT
-    try:
-        module = models.get_model(name, weights=weights, progress=False)
-    except Exception as error:
-        raise _not_fetched(name, error) from error
-    preprocessing = weights.transforms()
+    published = models.get_model_weights(name).DEFAULT
+    labels = published.meta["categories"]
+    if weights is None:
+        module = _fetched(name, lambda: models.get_model(name, weights=published, progress=False))
+    else:
+        options = {}
+        if name in ("googlenet", "inception_v3"):
+            # As torchvision builds them for its own weights, from which fine-tuning starts.
+            has_aux = any("aux" in key.lower() for key in weights)
+            options = {"aux_logits": has_aux, "transform_input": True, "init_weights": False}
+        module = models.get_model(name, **options)
+        if classes := _changes(module, weights).get("num_classes"):
+            module, labels = models.get_model(name, num_classes=classes, **options), None
+    preprocessing = published.transforms()
     return {
-        "module": module.eval(),
+        "module": module,
         "shape": (3, preprocessing.crop_size[0], preprocessing.crop_size[0]),
         "mean": preprocessing.mean,
         "std": preprocessing.std,
-        "labels": weights.meta["categories"],
+        "labels": labels,
     }
 
 
-def _not_fetched(name: str, error: Exception) -> Error:
-    return Error(
-        f"Could not get the weights of {name}. Check the network, or give a file with --weights.\n"
-        + first_line(error)
-    )
+def _changes(module: nn.Module, weights: Weights) -> dict[str, int]:
+    """How the first and last layers of the weights differ from the module's."""
+    given = renamed_for(module, weights)
+    own = [(name, tensor) for name, tensor in module.state_dict().items() if tensor.ndim > 1]
+    ends = {"in_chans": (*own[0], 1), "num_classes": (*own[-1], 0)}
+    return {
+        option: given[name].shape[dim]
+        for option, (name, tensor, dim) in ends.items()
+        if name in given
+        and given[name].ndim == tensor.ndim
+        and given[name].shape[dim] != tensor.shape[dim]
+    }
+
+
+def _fetched(name: str, create: Callable[[], nn.Module]) -> nn.Module:
+    try:
+        return create()
+    except Exception as error:
+        raise Error(
+            f"Could not get the weights of {name}. Check the network, or give a file with "
+            f"--weights.\n{first_line(error)}"
+        ) from error

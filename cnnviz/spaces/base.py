@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from PIL.Image import Image as Picture
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from cnnviz.errors import require, shape_text
 
+#: What a unit asks for: a pattern everywhere, a pattern in one place, or a whole input.
+Subject = Literal["texture", "part", "whole"]
 PerChannel = float | Sequence[float] | Tensor
 
 
@@ -67,7 +69,7 @@ class Space(ABC):
         return None
 
     @abstractmethod
-    def constraints(self, size: Sequence[int]) -> dict[str, Any]:
+    def constraints(self, size: Sequence[int], subject: Subject) -> dict[str, Any]:
         """The canvas, transforms and penalties that suit this kind of input at this size."""
 
     @abstractmethod

@@ -11,7 +11,11 @@ from torch import Tensor
 from cnnviz.errors import require, shape_text
 from cnnviz.media.pixels import to_picture, to_pixels
 from cnnviz.media.reading import PictureLike, opaque, read_picture
-from cnnviz.spaces.base import PerChannel, Space
+from cnnviz.spaces.base import PerChannel, Space, Subject
+
+LARGEST_INK = 64
+# A model whose pictures average this bright was trained on dark ink on white.
+PAPER_MEAN = 0.7
 
 
 class Image(Space):
@@ -27,7 +31,10 @@ class Image(Space):
             f"mean {list(self.mean)} lies outside 0..1, the range of a picture here. "
             "If mean and std were measured on 0..255, divide both by 255.",
         )
-        self.blank = 0.0 if self.channels == 1 else 0.5
+        #: Small grey pictures are taken for ink on a blank ground, as digits and letters are.
+        self.is_ink = self.channels == 1 and max(self.size) <= LARGEST_INK
+        if self.is_ink:
+            self.blank = 1.0 if self.mean[0] >= PAPER_MEAN else 0.0
 
     @staticmethod
     def fits(shape: Sequence[int]) -> bool:
@@ -36,15 +43,20 @@ class Image(Space):
     def valid(self, x: Tensor) -> Tensor:
         return x.mul(255).round_().clamp_(0, 255).div_(255)
 
-    def constraints(self, size: Sequence[int]) -> dict[str, Any]:
-        return {
-            "canvas": "fourier",
-            "decorrelate": True,
-            "contrast": 1.55,
-            "jitter": min(4.0, min(size) / 32),
-            "scale": 0.05,
-            "rotate": 6.0,
-        }
+    def constraints(self, size: Sequence[int], subject: Subject) -> dict[str, Any]:
+        side = min(size)
+        if not self.is_ink:
+            photo = {"canvas": "fourier", "decorrelate": True, "scale": 0.05, "rotate": 6.0}
+            return photo | {
+                "texture": {"contrast": 1.55, "jitter": min(4.0, side / 32)},
+                "part": {"contrast": 0.8, "jitter": min(4.0, side / 24)},
+                "whole": {"contrast": 1.1, "jitter": side / 14, "scale": 0.2, "rotate": 10.0},
+            }[subject]  # fmt: skip
+        if subject != "whole":
+            return {"l1": 0.05, "jitter": side / 32, "scale": 0.05, "rotate": 6.0}
+        penalties = {"l1": 0.35, "l2": 0.22, "tv": 0.1, "blur": side / 70}
+        views = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
+        return penalties | views | {"noise": 0.1}
 
     def size_of(self, source: PictureLike) -> tuple[int, ...]:
         return read_picture(source).size[::-1]

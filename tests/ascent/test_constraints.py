@@ -103,7 +103,7 @@ def test_a_plain_function_transforms(grey):
 
 
 def test_a_fourier_canvas_finds_slow_waves_first(grey):
-    fourier, pixel = (climbed(grey, canvas=canvas, steps=4) for canvas in ("fourier", "pixel"))
+    fourier, pixel = (climbed(grey, canvas=canvas, steps=1) for canvas in ("fourier", "pixel"))
     assert roughness(fourier) < 0.8 * roughness(pixel)
 
 
@@ -152,7 +152,7 @@ def test_bad_options_are_refused(grey, option, message):
 def test_adam_agrees_with_torch():
     x = torch.zeros(5, requires_grad=True)
     reference = torch.optim.Adam([x], lr=0.1, betas=(0.2, 0.9), maximize=True)
-    stepper, moved = Adam(0.1, final=1, momentum=0.2, memory=0.9).start(10), torch.zeros(5)
+    stepper, moved = Adam(0.1, 0.1, momentum=0.2, memory=0.9).start(10), torch.zeros(5)
     for slope in torch.randn(10, 5):
         x.grad = slope
         reference.step()

@@ -30,7 +30,7 @@ def test_fourier_steps_fall_as_one_over_frequency():
     canvas, x = FourierCanvas((64, 64), CPU), torch.full((200, 1, 64, 64), 0.5)
     change = canvas.move(x, 0.01 * torch.randn(200, 1, 64, 33, 2)) - x
     amplitude = torch.fft.rfft2(change).abs().mean((0, 1)) * frequencies((64, 64))
-    assert 0.85 < amplitude[0, 3] / amplitude[20, 20] < 1.15
+    assert 0.85 < amplitude[2, 3] / amplitude[20, 20] < 1.15
 
 
 def views(size, steps=200, **limits):

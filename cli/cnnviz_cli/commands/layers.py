@@ -12,7 +12,8 @@ from cnnviz_cli import options, session
 @options.flag("--json", "as_json", help="Print JSON in place of a table.")
 def layers(as_json: bool | None, **chosen: Any) -> None:
     """List a model's layers: names, shapes and sizes."""
-    found = session.load_model(chosen).layers
+    with session.own_stdout():
+        found = session.load_model(chosen).layers
     if as_json:
         click.echo(json.dumps([layer.summary() for layer in found], indent=2))
         return

@@ -38,12 +38,8 @@ def maximize(**chosen: Any) -> None:
     objective = _objective(session.given(asked), chosen.pop("layer"), chosen.pop("at"))
     outputs = session.Outputs.taken_from(chosen, "maximize")
     model = session.load_model(chosen)
-
-    def climb() -> viz.Result:
-        with reporter.progress() as progress:
-            return viz.maximize(model, objective, progress=progress, **session.given(chosen))
-
-    dead = [outcome.unit for outcome in outputs.save(climb).outcomes if outcome.status == "dead"]
+    result = outputs.save(reporter.run(viz.maximize, model, objective, **session.given(chosen)))
+    dead = [outcome.unit for outcome in result.outcomes if not outcome.alive]
     if dead:
         reporter.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
 

@@ -1,0 +1,76 @@
+"""The digit experiment: five figures from the bundled network, with nothing to download."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from PIL.Image import Image as Picture
+
+from cnnviz.ascent.result import Result
+from cnnviz.ascent.units import Class, Filter, Neuron
+from cnnviz.media import writing
+from cnnviz.media.grid import grid
+from cnnviz.methods.fool import percent, top_predictions
+from cnnviz.methods.maximize import maximize
+from cnnviz.network.layers import LOGITS
+from cnnviz.network.loading import load
+from cnnviz.network.model import Model
+from cnnviz.network.prepared import Network
+
+#: The constraints of the last three steps. Only the first two depart from the defaults.
+CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "default": {}}
+
+
+def demo(folder: str | os.PathLike[str] = "demo", *, seed: int = 0) -> list[Path]:
+    """Draws the five figures into a folder, and returns their paths."""
+    writing.check_writable(Path(folder, "1-filters.png"))
+    paths = []
+    for name, figure in _figures(load("digits"), seed):
+        paths.append(Path(folder, f"{name}.png"))
+        writing.write_picture(figure, paths[-1])
+    return paths
+
+
+def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
+    network = Network(model, [LOGITS], torch.device("cpu"))
+
+    def units(result: Result, title: str) -> Picture:
+        names = [unit.partition(" ")[2] for unit in result.units]
+        dead = [", dead" * (status == "dead") for status in result.status]
+        return grid(result.pictures(), list(map(str.__add__, names, dead)), title=title, columns=10)
+
+    def classes(step: str, title: str) -> Picture:
+        result = maximize(model, Class(), seed=seed, **CLASS_STEPS[step])  # type: ignore[arg-type]
+        verdicts = (top_predictions(network, x[None])[0] for x in result.inputs)
+        captions = [
+            f"class {digit}\nread as {name}, {percent(chance)}"
+            for digit, (name, chance) in enumerate(verdicts)
+        ]
+        return grid(result.pictures(), captions, title=title, columns=5)
+
+    yield "1-filters", units(
+        maximize(model, Filter("relu2"), seed=seed),
+        "1. What excites each filter of the second layer: textures\n"
+        "A filter sees 8x8 pixels and is scored everywhere at once, so its small pattern repeats.",
+    )  # fmt: skip
+    yield "2-neurons", units(
+        maximize(model, Neuron("relu3"), seed=seed),
+        "2. What excites each hidden neuron: larger patterns\n"
+        "A fully connected neuron sees the whole picture, so it can ask for strokes in set places.",
+    )  # fmt: skip
+    yield "3-classes-unconstrained", classes(
+        "unconstrained",
+        "3. What excites each class, with no constraint: noise\n"
+        "The network is sure that these are digits. It never had to learn what is not one.",
+    )  # fmt: skip
+    yield "4-classes-l1", classes(
+        "l1",
+        "4. The same under L1 alone: strokes appear\n"
+        "A digit is mostly blank, so each pixel of ink is made to pay its way.",
+    )  # fmt: skip
+    yield "5-classes-default", classes(
+        "default",
+        "5. The same under cnnviz's defaults: digits\n"
+        "Strokes must also be smooth, and still work when shifted, scaled, turned and blurred.",
+    )  # fmt: skip

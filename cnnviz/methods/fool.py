@@ -1,0 +1,193 @@
+"""Inputs that a model is sure of, and wrong about."""
+
+import math
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.ascent.constraints import Constraints, require_count
+from cnnviz.ascent.job import Job, ProgressCallback, working
+from cnnviz.ascent.loop import Stage
+from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.ascent.optimizers import Gradient
+from cnnviz.ascent.result import Outcome, Result
+from cnnviz.ascent.units import Class, Indices, by_position, feature_maps
+from cnnviz.canvas.dice import Dice
+from cnnviz.errors import require
+from cnnviz.media import writing
+from cnnviz.media.reading import names_of
+from cnnviz.methods.effort import shares
+from cnnviz.network import hardware
+from cnnviz.network.layers import LOGITS
+from cnnviz.network.model import Model, require_model
+from cnnviz.network.prepared import Network
+
+LEVEL = 1 / 255
+LOSSLESS = ("PNG", "TIFF", "BMP")
+
+
+class Odds(Class):
+    """The log odds of a class against all the others. Unlike a probability, it never levels off."""
+
+    def score(self, activations: Activations) -> Tensor:
+        logits = _logits(activations.raw[self.layer])
+        others = logits.scatter(1, self.index[:, None], -math.inf)
+        return feature_maps(logits, self.index)[:, 0] - others.logsumexp(1)
+
+
+@dataclass(repr=False)
+class Fooling(Result):
+    """A result whose grid shows each input before, after, and the difference, magnified."""
+
+    before: list[Tensor] = field(default_factory=list)
+    columns = 3
+
+    @property
+    def fooled(self) -> list[bool]:
+        return [outcome.details["fooled"] for outcome in self.outcomes]
+
+    @property
+    def confidences(self) -> Tensor:
+        return torch.tensor([outcome.details["confidence"] for outcome in self.outcomes])
+
+    def cells(self) -> list[tuple[Picture, str]]:
+        def listed(top: list[tuple[str, float]]) -> str:
+            return "".join(f"\n{percent(share)} {name}" for name, share in top)
+
+        space, cells = self.space, []
+        for outcome, before in zip(self.outcomes, self.before, strict=True):
+            details, change = outcome.details, outcome.input - before
+            magnified = 0.5 + 0.5 * change / change.abs().max().clamp(min=1e-12)
+            verdict = "after: fooled" if details["fooled"] else "after: NOT fooled"
+            size = f"at most {details['largest_change'] * 255:.3g}/255"
+            cells += [
+                (space.draw(before), "before" + listed(details["top_before"])),
+                (space.draw(outcome.input), verdict + listed(details["top"])),
+                (space.draw(space.finish(magnified)), f"change, magnified\n{size}"),
+            ]
+        return cells
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        check_lossless(path)
+        return super().save(path)
+
+
+def fool(
+    model: Model,
+    target: Indices | Class,
+    image: Any = None,
+    *,
+    epsilon: float = 0.3,
+    confidence: float = 0.99,
+    steps: int = 400,
+    seed: int = 0,
+    device: str | torch.device | None = None,
+    precision: str = "auto",
+    progress: ProgressCallback | None = None,
+) -> Fooling:
+    """Changes `image`, or else noise, until the model gives the `target` class this `confidence`.
+
+    The change is allowed one 8-bit level at first, then more and more up to `epsilon`, and the
+    climb stops as soon as the input, as it would be saved, fools the plain float32 model.
+    """
+    space = require_model(model).space
+    require(0 < epsilon < 1, f"epsilon is a share of the range, such as 8/255; not {epsilon}.")
+    require(0.5 <= confidence < 1, f"confidence must be from 0.5 to under 1, not {confidence}.")
+    require_count("steps", steps)
+    device = hardware.pick_device(device, model.module)
+    with working(device, seed):
+        logit = (target if isinstance(target, Class) else Class(target)).bind(model)
+        units = logit.units(model)
+        photo = None if image is None else space.valid(space.read(image, space.size)).to(device)
+        network = Network(model, [LOGITS], device, precision)
+        settings = {
+            "method": "fool",
+            **network.settings(space.size),
+            **names_of(image=image),
+            **{"epsilon": epsilon, "confidence": confidence, "steps": steps, "seed": int(seed)},
+        }
+        job, result = (
+            Job(network, settings, steps, len(units), progress),
+            Fooling([], space, settings),
+        )
+        with job.until_interrupted():
+            for sample, unit in enumerate(units):
+                dice, one = Dice(seed, [unit], device), logit.select([sample], device)
+                noise = space.valid(dice.uniform(*space.shape) * 0.3 + 0.5)
+                start = noise if photo is None else photo[None]
+                result.outcomes.append(_fooled(job, one, unit, start, dice, epsilon, confidence))
+                result.before.append(space.finish(start[0]).cpu())
+    return job.concluded(result)
+
+
+def _fooled(
+    job: Job, logit: Class, unit: str, start: Tensor, dice: Dice, epsilon: float, confidence: float
+) -> Outcome:
+    model, odds = job.network.model, Odds(logit.index)
+    latest = start
+
+    def sure(x: Tensor) -> bool:
+        nonlocal latest
+        latest = model.space.valid(x)
+        return job.score(odds, latest).sigmoid().item() > confidence
+
+    def as_saved(x: Tensor) -> Tensor:
+        return x + (model.space.valid(x.detach()) - x.detach())
+
+    stages = _widening(odds, job.steps, epsilon, Constraints(transforms=[as_saved]))
+    (outcome,) = job.climb(logit, [unit], [] if sure(start) else stages, start, dice, until=sure)
+    reached = job.score(odds, latest).sigmoid().item()
+    outcome.details = {
+        "fooled": reached > confidence,
+        "confidence": reached,
+        "largest_change": (latest - start).abs().max().item(),
+        "top_before": top_predictions(job.network, start),
+        "top": top_predictions(job.network, latest),
+    }
+    outcome.alive |= outcome.details["fooled"]
+    return outcome
+
+
+def _widening(odds: Objective, steps: int, epsilon: float, rules: Constraints) -> list[Stage]:
+    """Radii of 1, 2, 3, 4, 6, 8, 11... levels. The widest gets the most steps."""
+    most = math.floor(epsilon / LEVEL + 1e-6)
+    levels = sorted({most, *(n for k in range(16) if (n := round(2 ** (k / 2))) < most)})
+    weights = [1.0] * (len(levels) - 1) + [4.0]
+    radii = [min(epsilon, max(level, 0.49) * LEVEL) for level in levels]
+    return [
+        Stage(odds, count, Gradient(radius / 4), replace(rules, epsilon=radius))
+        for radius, count in zip(radii, shares(steps, weights), strict=True)
+    ]
+
+
+def top_predictions(network: Network, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
+    """The likeliest classes for a batch of one, with their probabilities."""
+    with torch.no_grad():
+        output = network.exact(x)[LOGITS]
+    chances = _logits(output).softmax(1)[0, : output.shape[1]]
+    best = chances.topk(min(count, len(chances)))
+    names = map(network.model.class_name, best.indices.tolist())
+    return list(zip(names, best.values.tolist(), strict=True))
+
+
+def percent(share: float) -> str:
+    """Rounded down, so that nothing short of certainty reads as 100%."""
+    return f"{min(math.floor(share * 1000), 999) / 10:.1f}%"
+
+
+def check_lossless(path: writing.PathLike) -> None:
+    require(
+        writing.is_folder(path) or writing.picture_format(path) in LOSSLESS,
+        f"{path} would be compressed with loss, which undoes the fooling. Use .png.",
+    )
+
+
+def _logits(output: Tensor) -> Tensor:
+    """(samples, classes). A lone logit is a sigmoid's, and competes with zero."""
+    logits = by_position(output).float().mean(1)
+    return torch.cat([logits, torch.zeros_like(logits)], 1) if logits.shape[1] == 1 else logits

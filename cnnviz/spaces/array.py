@@ -1,0 +1,94 @@
+"""Inputs that are not pictures: signals, volumes, and maps of many channels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.canvas.resampling import resized
+from cnnviz.errors import require, shape_text
+from cnnviz.media.arrays import read_array, write_array
+from cnnviz.media.sketches import mosaic, traces
+from cnnviz.spaces.base import PerChannel, Space, Subject
+
+MOST_TRACES = 12
+
+
+class Array(Space):
+    """Any float32 array of (channels, *size) whose values lie within `value_range`."""
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        mean: PerChannel | None = None,
+        std: PerChannel | None = None,
+        value_range: Sequence[float] = (0.0, 1.0),
+    ) -> None:
+        super().__init__(shape, mean, std)
+        require(
+            len(value_range) == 2 and -1e30 < value_range[0] < value_range[1] < 1e30,
+            f"A range is the lowest value, then the highest; got {value_range}.",
+        )
+        self.low, self.high = map(float, value_range)
+        if self.low < 0 < self.high:
+            self.blank = self._fraction(0.0)
+
+    def normalization(self) -> tuple[Tensor, Tensor]:
+        gain, offset = super().normalization()
+        return gain * (self.high - self.low), offset + gain * self.low
+
+    def finish(self, x: Tensor) -> Tensor:
+        return self.low + x * (self.high - self.low)
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"range": [self.low, self.high]}
+
+    def constraints(self, size: Sequence[int], subject: Subject) -> dict[str, Any]:
+        # Nothing says that the axes are alike or the channels colours, so no turning and no mixing.
+        jitter = min(4.0, min(size) / 16)
+        return {"canvas": "fourier", "falloff": 0.5, "contrast": 1.55, "jitter": jitter}
+
+    def size_of(self, source: Any) -> tuple[int, ...]:
+        return tuple(read_array(source).shape[-len(self.size) :])
+
+    def read(self, source: Any, size: Sequence[int]) -> Tensor:
+        x = self._fraction(self._read(source, (self.channels,)))
+        require(
+            x.min() >= -1e-4 and x.max() <= 1 + 1e-4,
+            f"The input leaves the valid range, {self.low:g} to {self.high:g}. Widen it with "
+            "--range (value_range= in Python).",
+        )
+        return resized(x[None], size)[0].clamp(0, 1)
+
+    def read_mask(self, source: Any, size: Sequence[int]) -> Tensor:
+        return resized(self._read(source, (1, self.channels))[None], size)[0].clamp(0, 1)
+
+    def draw(self, value: Tensor) -> Picture:
+        """Signals as traces, volumes slice by slice, and anything else channel by channel."""
+        x = self._fraction(value)
+        if x.ndim == 2:
+            return traces(x) if len(x) <= MOST_TRACES else mosaic(x[None, None])
+        if x.ndim == 3:
+            return mosaic(x[:, None])
+        if len(x) in (1, 3):
+            return mosaic(x.transpose(0, 1))
+        return mosaic(x.flatten(0, 1)[:, None], columns=x.shape[1])
+
+    def save_data(self, value: Tensor, path: Path) -> Path:
+        write_array(value, path.with_suffix(".npy"))
+        return path.with_suffix(".npy")
+
+    def _fraction(self, value: Any) -> Any:
+        return (value - self.low) / (self.high - self.low)
+
+    def _read(self, source: Any, channels: tuple[int, ...]) -> Tensor:
+        values = read_array(source)
+        values = values[None] if values.ndim == len(self.size) else values
+        require(
+            values.ndim == len(self.shape) and len(values) in channels,
+            f"An array of shape {shape_text(values.shape)} does not suit an input of "
+            f"{shape_text(self.shape)}, channels first.",
+        )
+        return values

@@ -1,0 +1,1 @@
+"""The reference networks, their data and the trainer."""

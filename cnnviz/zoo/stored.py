@@ -1,0 +1,79 @@
+"""A trained model as one safetensors file that describes itself, and runs no code when read."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import nn
+
+from cnnviz.errors import Error, first_line, require
+from cnnviz.media.writing import PathLike, replacing
+from cnnviz.zoo.networks import ARCHITECTURES
+
+FORMAT = 1
+BUNDLED = {"digits": Path(__file__).with_name("digits.safetensors")}
+
+
+@dataclass(frozen=True)
+class Description:
+    architecture: str
+    #: What the architecture takes besides the shape and the number of classes.
+    options: dict[str, Any]
+    shape: list[int]
+    mean: list[float]
+    std: list[float]
+    labels: list[str]
+    #: How it was trained, on what, and how well it did.
+    training: dict[str, Any] = field(default_factory=dict)
+
+    def build(self) -> nn.Module:
+        return ARCHITECTURES[self.architecture](self.shape, len(self.labels), **self.options)
+
+    def model_arguments(self, module: nn.Module) -> dict[str, Any]:
+        described = {name: getattr(self, name) for name in ("shape", "mean", "std", "labels")}
+        return {"module": module.eval(), **described}
+
+
+def write_model(module: nn.Module, description: Description, path: PathLike) -> None:
+    metadata = {"cnnviz": json.dumps({"format": FORMAT, **asdict(description)})}
+    with replacing(path) as file:
+        file.write(safetensors.torch.save(module.state_dict(), metadata))
+
+
+def read_description(path: Path) -> Description | None:
+    """None for a safetensors file that cnnviz did not write."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            text = (file.metadata() or {}).get("cnnviz")
+        if text is None:
+            return None
+        stored = json.loads(text)
+        version = stored.pop("format")
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError) as error:
+        raise damaged(path, error) from error
+    require(
+        version == FORMAT and stored.get("architecture") in ARCHITECTURES,
+        f"{path} was written by a newer cnnviz (format {version}). Upgrade to open it.",
+    )
+    try:
+        return Description(**stored)
+    except TypeError as error:
+        raise damaged(path, error) from error
+
+
+def read_module(path: Path, description: Description) -> nn.Module:
+    try:
+        with torch.device("meta"):  # The file's own tensors are all the memory that it may ask for.
+            module = description.build()
+        module.load_state_dict(safetensors.torch.load(path.read_bytes()), assign=True)
+    except (safetensors.SafetensorError, RuntimeError, TypeError) as error:
+        raise damaged(path, error) from error
+    return module
+
+
+def damaged(path: Path, error: Exception) -> Error:
+    return Error(f"Cannot read {path}: it is truncated, or not a checkpoint. {first_line(error)}")

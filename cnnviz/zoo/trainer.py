@@ -1,0 +1,77 @@
+"""The one trainer, for every reference network."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cnnviz.canvas.dice import Dice
+from cnnviz.canvas.transforms import Warp
+from cnnviz.zoo.examples import Examples, Split
+
+BATCH = 64
+# A small data set gets smaller batches, so that an epoch still takes this many steps.
+FEWEST_BATCHES = 8
+RATE, WEIGHT_DECAY = 2e-3, 0.05
+
+
+@dataclass(frozen=True)
+class TrainingProgress:
+    done: int
+    total: int
+    epoch: int
+    #: On the held-out examples, at the end of an epoch only.
+    accuracy: float | None = None
+
+
+def fit(
+    module: nn.Module,
+    examples: Examples,
+    epochs: int,
+    device: torch.device,
+    progress: Callable[[TrainingProgress], None] | None = None,
+) -> float:
+    """Trains with AdamW on one cycle of the rate, and returns the last held-out accuracy.
+
+    The held-out examples choose nothing, not even the epoch to keep.
+    """
+    space, training = examples.space, examples.training
+    gain, offset = (each.to(device) for each in space.normalization())
+    batches = max(math.ceil(len(training) / BATCH), min(FEWEST_BATCHES, len(training) // 2))
+    module.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    optimizer = torch.optim.AdamW(module.parameters(), RATE, weight_decay=WEIGHT_DECAY)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, RATE, epochs * batches)
+    report = progress or (lambda _: None)
+
+    def logits(x: Tensor) -> Tensor:
+        return module(x * gain + offset)
+
+    for epoch in range(epochs):
+        module.train()
+        for number, rows in enumerate(torch.randperm(len(training)).tensor_split(batches)):
+            report(TrainingProgress(epoch * batches + number, epochs * batches, epoch + 1))
+            x, targets = training[rows].on(device)
+            dice = Dice(int(torch.randint(2**31, ())), list(map(str, range(len(x)))), device)
+            view = Warp(space.size, dice, 1, fill=space.blank, **examples.views)
+            optimizer.zero_grad()
+            F.cross_entropy(logits(view(x)), targets).backward()
+            optimizer.step()
+            schedule.step()
+        module.eval()
+        accuracy = _accuracy(logits, examples.held_out, device)
+        report(TrainingProgress((epoch + 1) * batches, epochs * batches, epoch + 1, accuracy))
+    module.zero_grad()
+    module.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+    return accuracy
+
+
+def _accuracy(logits: Callable[[Tensor], Tensor], split: Split, device: torch.device) -> float:
+    right = 0
+    with torch.no_grad():
+        for rows in torch.arange(len(split)).split(BATCH):
+            x, targets = split[rows].on(device)
+            right += int((logits(x).argmax(1) == targets).sum())
+    return right / len(split)

@@ -1,0 +1,129 @@
+import dataclasses
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+import cnnviz as viz
+from cnnviz_cli.main import cnnviz
+
+NEURONS = "maximize -m digits --layer fc1 --steps 4"
+
+
+def test_help_imports_no_torch_and_shows_examples():
+    script = (
+        "import sys; from cnnviz_cli.main import cnnviz\n"
+        "for name in ['', *cnnviz.commands]:\n"
+        "    cnnviz.main([*name.split(), '--help'], standalone_mode=False)\n"
+        "assert not {'torch', 'timm', 'numpy'} & set(sys.modules)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout.count("Example") == 1 + len(cnnviz.commands)
+
+
+def test_every_command_and_constraint_is_on_both_sides():
+    assert all(callable(getattr(viz, name)) for name in cnnviz.commands)
+    constraints = {field.name for field in dataclasses.fields(viz.Constraints)}
+    options = {option.name for option in cnnviz.commands["maximize"].params}
+    assert constraints - options == {"regularizers", "transforms"}
+
+
+def test_the_command_draws_what_the_library_draws(cli):
+    status, out, err = cli(f"{NEURONS} --neuron 4-5,1 --seed 3 --l1 0.1 --jitter 0 -o out")
+    assert (status, out) == (0, "out\n")
+    assert err == "digits: input 1x28x28 in 0..1, mean 0.1301, std 0.3077, on cpu in fp32\n"
+    neurons = viz.Neuron("fc1", [4, 5, 1])
+    expected = viz.maximize(viz.load("digits"), neurons, steps=4, seed=3, l1=0.1, jitter=0)
+    records = json.loads(Path("out/results.json").read_text())["results"]
+    for record, picture in zip(records, expected.pictures(), strict=True):
+        assert Image.open(Path("out", record["file"])).tobytes() == picture.tobytes()
+
+
+def test_layers(cli):
+    rows = json.loads(cli("layers -m digits --json")[1])
+    first = {"name": "conv1", "kind": "Conv2d", "shape": [25, 26, 26], "parameters": 250}
+    assert rows[0] == first | {"receptive_field": [3, 3]}
+    table = cli("layers -m digits")[1].splitlines()
+    assert table[8].split() == ["fc1", "Linear", "100", "125,100", "global"]
+
+
+def test_ones_own_model_with_no_path_in_the_results(cli, tmp_path):
+    Path("net.py").write_text(
+        "from torch import nn\n"
+        "class Net(nn.Conv1d):\n"
+        "    def forward(self, x, gain):\n"
+        "        print('chatter')\n"
+        "        return {'a': super().forward(x).mean(2) * gain, 'b': x.mean(2)}\n"
+    )
+    torch.save(torch.nn.Conv1d(2, 3, 5).state_dict(), "best.pt")
+    np.save("start.npy", np.zeros((2, 64)))
+    status, out, _ = cli(
+        "maximize --input-shape 2x64 --range -1,1 --model-output a --extra-input 2 --class all "
+        "--steps 3 -o out",
+        *("-m", f"{tmp_path}/net.py:Net(2, 3, 5)", "--weights", tmp_path / "best.pt"),
+        *("--start", tmp_path / "start.npy"),
+    )
+    assert (status, out) == (0, "out\n") and np.load("out/class-2.npy").min() < 0
+    assert not any(tmp_path.name.encode() in file.read_bytes() for file in Path("out").iterdir())
+
+
+def test_frames_plot_and_direction(cli):
+    np.save("probe.npy", np.eye(100)[:2])
+    _, out, _ = cli(f"{NEURONS} --direction probe.npy --frames a.gif --plot a.png -o b.webp")
+    assert out.split() == ["b.webp", "a.gif", "a.png"] and Image.open("a.gif").n_frames > 3
+
+
+def test_a_default_name_never_overwrites_and_a_seed_repeats(cli):
+    assert [cli(f"{NEURONS} --neuron 0 -q")[1:] for _ in range(2)] == [
+        ("maximize.png\n", ""),
+        ("maximize-2.png\n", ""),
+    ]
+    assert Path("maximize.png").read_bytes() == Path("maximize-2.png").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--layer conv3 --filter 0", "Nearest: conv"),
+        ("--layer conv2 --filter 45-60", "numbered 0-49"),
+        ("--layer conv2 --filter 9-3", "should look like"),
+        ("--layer conv2", "Choose one of"),
+        ("--filter 1", "--layer"),
+        ("--class 1 -o x.pgn", "not a picture suffix"),
+        ("--class 1 -o in.png/x.png", "Cannot write"),
+        ("--class 1 -o in.png --start in.png", "one of the inputs"),
+        ("--class 1 --frames x.mp4", ".gif or .webp"),
+        ("--class 1 -o x.png --plot x.png", "both x.png"),
+        ("--class 1 --start gone.png", "gone.png: No such file"),
+        ("--class 1 --device warp", "try cpu"),
+    ],
+)
+def test_a_mistake_is_two_lines_at_most_and_writes_nothing(cli, options, message):
+    Image.new("L", (28, 28)).save("in.png")
+    status, out, err = cli(f"maximize -m digits {options}")
+    assert status != 0 and not out and message in err and len(err.splitlines()) <= 2
+    assert [path.name for path in Path().iterdir()] == ["in.png"]
+
+
+def test_ctrl_c_saves_the_picture_so_far():
+    command = [sys.executable, "-m", "cnnviz_cli", "maximize", "-m", "digits", "--class", "3"]
+    with subprocess.Popen(
+        [*command, "--steps", "100000", "-o", "out"],
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        process.stderr.readline()
+        time.sleep(1.5)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    index = json.loads(Path("out/results.json").read_text())
+    assert index["settings"]["interrupted"] and Image.open("out/class-3.png").size == (28, 28)
