@@ -17,8 +17,11 @@ if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
     from cnnviz.ascent.units import Class, Direction, Filter, Neuron
     from cnnviz.methods.demo import demo
+    from cnnviz.methods.dream import Dreamer, dream
     from cnnviz.methods.fool import Fooling, fool
     from cnnviz.methods.maximize import maximize
+    from cnnviz.methods.paintings import Painting
+    from cnnviz.methods.style import Stylist, style
     from cnnviz.methods.train import Trained, train
     from cnnviz.network.layers import LOGITS, Layer
     from cnnviz.network.loading import load
@@ -35,8 +38,11 @@ _MODULES = {
     "ascent.result": ("Result",),
     "ascent.units": ("Class", "Direction", "Filter", "Neuron"),
     "methods.demo": ("demo",),
+    "methods.dream": ("Dreamer", "dream"),
     "methods.fool": ("Fooling", "fool"),
     "methods.maximize": ("maximize",),
+    "methods.paintings": ("Painting",),
+    "methods.style": ("Stylist", "style"),
     "methods.train": ("Trained", "train"),
     "network.layers": ("LOGITS", "Layer"),
     "network.loading": ("load",),

@@ -15,7 +15,7 @@ from cnnviz.canvas.canvases import FourierCanvas, PixelCanvas, colour_axes
 from cnnviz.canvas.contrast import within_contrast
 from cnnviz.canvas.dice import Dice
 from cnnviz.canvas.resampling import blurred
-from cnnviz.canvas.transforms import Transform, Warp, noise
+from cnnviz.canvas.transforms import Transform, Warp, noise, rolls
 from cnnviz.choices import CANVASES
 from cnnviz.errors import nearest, require, require_choice
 
@@ -120,11 +120,22 @@ class Constraints:
         active = tuple(term for term in terms if term[0])
         return Sum(active) if active else None
 
-    def views(self, size: Sequence[int], dice: Dice, steps: int, blank: float) -> list[Transform]:
+    @property
+    def is_steady(self) -> bool:
+        """Whether every step sees the same function, and nothing but the step moves the input."""
+        random = (self.jitter, self.scale, self.rotate, self.noise, self.transforms)
+        return not any((*random, self.contrast, self.epsilon, self.decay, self.blur, self.clip))
+
+    def views(
+        self, size: Sequence[int], dice: Dice, steps: int, fill: float | None
+    ) -> list[Transform]:
+        """Without a `fill`, what lies beyond the edge is more of the same picture."""
         views: list[Transform] = []
-        if self.jitter or self.scale or self.rotate:
+        if self.scale or self.rotate or (self.jitter and fill is not None):
             limits = {"jitter": self.jitter, "scale": self.scale, "rotate": self.rotate}
-            views.append(Warp(size, dice, steps, fill=blank, **limits))
+            views.append(Warp(size, dice, steps, fill=fill, **limits))
+        elif self.jitter:
+            views.append(rolls(self.jitter, dice, steps, len(size)))
         if self.defocus:
             views.append(lambda x: blurred(x, self.defocus))
         if self.noise:

@@ -1,6 +1,8 @@
 """Results as a folder: a bare PNG for each, `grid.png` and `results.json`."""
 
+import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,29 +15,47 @@ if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
 
 FORMAT = 1
-GRID, INDEX = "grid.png", "results.json"
+GRID, INDEX = writing.FOLDER_FILES
 
 
 class ResultFolder:
-    """Takes results one at a time, so that a long run holds only their thumbnails."""
+    """Takes results one at a time, so that a long run holds only their thumbnails.
 
-    def __init__(self, path: writing.PathLike) -> None:
+    It never gives a result the name of one of the `inputs`.
+    """
+
+    def __init__(self, path: writing.PathLike, inputs: Iterable[writing.PathLike] = ()) -> None:
         self.path = Path(path)
         self._settings: dict[str, Any] = {}
         self._records: list[dict[str, Any]] = []
         self._thumbnails: list[Picture] = []
         self._captions: list[str] = []
         self._columns: int | None = None
-        self._taken = {GRID}
+        files = (Path(each).resolve() for each in inputs)
+        self._taken = {file.stem.casefold() for file in files if file.parent == self.path.resolve()}
+        self._taken.add(Path(GRID).stem)
+
+    def __len__(self) -> int:
+        return len(self._records)
 
     def add(self, result: "Result") -> None:
-        self._settings = self._settings or result.settings
+        self._settings = self._settings or dict(result.settings)
+        if result.settings.get("interrupted"):
+            self._settings["interrupted"] = True
+        # What differs from one photo to the next, such as its shape, goes with its own record.
+        own = {
+            key: value for key, value in result.settings.items() if self._settings.get(key) != value
+        }
         for outcome, picture in zip(result.outcomes, result.pictures(), strict=True):
-            file = self.path / self._unused_name(outcome.unit)
+            file = self.path / f"{self._unused_stem(outcome.unit)}.png"
             writing.write_picture(picture, file, result.settings | outcome.record())
-            data = result.space.save_data(outcome.input, file)
-            files = {"file": file.name} | ({"data": data.name} if data else {})
-            self._records.append(files | outcome.record())
+            files = {"file": file.name}
+            if data := result.space.save_data([outcome.input], file):
+                files["data"] = data.name
+            if outcome.animation:
+                files["animation"] = file.with_suffix(".webp").name
+                writing.write_animation(outcome.animation, file.with_suffix(".webp"))
+            self._records.append(files | outcome.record() | ({"settings": own} if own else {}))
         for picture, caption in result.cells():
             self._thumbnails.append(legible(picture))
             self._captions.append(caption)
@@ -47,14 +67,12 @@ class ResultFolder:
         sheet = grid(self._thumbnails, self._captions, columns=self._columns)
         writing.write_picture(sheet, self.path / GRID, self._settings)
 
-    def _unused_name(self, unit: str) -> str:
-        stem = file_stem(unit)
-        name, number = f"{stem}.png", 1
-        while name.casefold() in self._taken:
-            number += 1
-            name = f"{stem}-{number}.png"
-        self._taken.add(name.casefold())
-        return name
+    def _unused_stem(self, unit: str) -> str:
+        numbered = (f"{file_stem(unit)}-{number}" for number in itertools.count(2))
+        stems = itertools.chain([file_stem(unit)], numbered)
+        stem = next(stem for stem in stems if stem.casefold() not in self._taken)
+        self._taken.add(stem.casefold())
+        return stem
 
 
 def file_stem(text: str) -> str:

@@ -10,8 +10,9 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.ascent.loop import Stage, ascend
+from cnnviz.ascent.loop import Stage, ascend, carried
 from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.ascent.pooled import Pooled
 from cnnviz.ascent.result import Outcome, Result
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import Interrupted, require
@@ -37,12 +38,12 @@ ProgressCallback = Callable[[Progress], None]
 
 @dataclass
 class Job:
-    """Climbs of `steps` steps each, for `count` samples in all."""
+    """Climbs of `steps` steps each, and `total` steps in all, counting each sample's."""
 
     network: Network
     settings: dict[str, Any]
     steps: int
-    count: int
+    total: int
     progress: ProgressCallback | None = None
     #: Draws a frame of the animation from one input, if one is wanted.
     draw_frame: Callable[[Tensor], Picture] | None = None
@@ -58,7 +59,9 @@ class Job:
         start: Tensor,
         dice: Dice,
         mask: Tensor | None = None,
+        *,
         until: Callable[[Tensor], bool] | None = None,
+        finish: Callable[[Tensor], Tensor] = lambda x: x,
     ) -> list[Outcome]:
         """Takes one batch through the stages, or `until` it will do, and scores it."""
         if self.interrupted:
@@ -66,22 +69,23 @@ class Job:
         space, x = self.network.model.space, start
         history: list[Tensor] = []
         frames = [self._frames(start)]
-        self._report(0)
+        self.report()
         before = self.score(objective, space.valid(start))
         try:
             for x, scores in ascend(self.network, stages, start, dice, mask):
                 history.append(scores)
                 if len(history) % math.ceil(self.steps / FRAMES) == 0:
                     frames.append(self._frames(x))
-                self._report(len(x))
+                self.report(len(x))
                 if until and until(x):
                     break
-            self._report(len(x) * (self.steps - len(history)))
+            self.report(len(x) * (self.steps - len(history)))
         except KeyboardInterrupt:
             if not history:
                 raise
             self.interrupted = True
-        x = space.valid(x)
+        x = carried(x, start, start.shape[2:])  # Ctrl-C may have come at a coarser size.
+        x = space.valid(finish(x if mask is None else x.where(mask > 0, start)))
         frames.append(self._frames(x))
         after = self.score(objective, x)
         trails = torch.stack(history, 1).cpu() if history else before[:, None]
@@ -118,15 +122,17 @@ class Job:
 
     def score(self, objective: Objective, x: Tensor) -> Tensor:
         with torch.no_grad():
+            if isinstance(objective, Pooled):
+                return objective.measure(self.network.exact, x).cpu()
             return objective.score(Activations(self.network.exact(x), x)).cpu()
 
     def _frames(self, x: Tensor) -> list[Picture]:
         return [self.draw_frame(sample) for sample in x] if self.draw_frame else []
 
-    def _report(self, steps: int) -> None:
+    def report(self, steps: int = 0) -> None:
         self._done += steps
         if self.progress:
-            self.progress(Progress(self._done, self.steps * self.count, self.settings))
+            self.progress(Progress(self._done, self.total, self.settings))
 
 
 @contextmanager

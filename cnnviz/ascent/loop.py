@@ -1,20 +1,22 @@
 """The one loop. Every picture that cnnviz makes comes out of `ascend`."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.ascent.objectives import Activations, Objective, gradient_of
 from cnnviz.ascent.optimizers import Optimizer
+from cnnviz.ascent.pooled import Pooled
 from cnnviz.canvas.dice import Dice
-from cnnviz.errors import require
+from cnnviz.canvas.resampling import resized
+from cnnviz.canvas.transforms import Transform
 from cnnviz.network.gates import gates
 from cnnviz.network.prepared import Network
 
-# Keeps float16 gradients clear of underflow. Gradients are normalized, so it changes nothing else.
+# Keeps float16 gradients clear of underflow.
 LOSS_SCALE = 64.0
 
 
@@ -26,9 +28,13 @@ class Stage:
     steps: int
     optimizer: Optimizer
     constraints: Constraints
+    #: The size to work at, if not the start's.
+    size: Sequence[int] | None = None
     #: How ReLUs pass the gradient back: see `gates`.
     softness: float = 0.0
     leak: float = 0.0
+    #: A view's edges show more of the picture, not a blank ground.
+    is_photo: bool = False
 
 
 def ascend(
@@ -38,44 +44,60 @@ def ascend(
 
     Nothing in a step waits for the device, and no sample's step depends on another's.
     """
-    x, blank = start, network.model.space.blank
-
-    def masked(x: Tensor) -> Tensor:
-        return x if mask is None else start.lerp(x, mask)
-
+    x, origin, blank = start, start, network.model.space.blank
     for stage in stages:
-        canvas = stage.constraints.canvas_for(x)
-        views = stage.constraints.views(x.shape[2:], dice, stage.steps, blank)
-        penalty = stage.constraints.penalty(blank)
-        stepper = stage.optimizer.start(stage.steps)
+        rules, size = stage.constraints, tuple(stage.size or start.shape[2:])
+        if size != x.shape[2:]:
+            x, origin = carried(x, start, size), _start_at(start, size)
+        masked = _masking(origin, mask)
+        views = rules.views(size, dice, stage.steps, None if stage.is_photo else blank)
+        canvas, penalty = rules.canvas_for(x), rules.penalty(blank)
+        rescale, stepper = stage.optimizer.rescaling(), stage.optimizer.start(stage.steps)
         for step in range(stage.steps):
             free = x.detach().requires_grad_()
-            seen = shown = masked(free)
-            for view in views:
-                seen = view(seen)
-            with gates(stage.softness, stage.leak):
-                scores = stage.objective.score(Activations(network(seen), shown))
-            gradient = _unit_sized(_gradient(scores * LOSS_SCALE, free))
+            scores, slope = _score_and_gradient(network, stage, free, masked, views)
+            slope = rescale(slope.div_(LOSS_SCALE))
             if penalty:
-                gradient -= _gradient(penalty.score(Activations({}, masked(free))), free)
-            x = canvas.move(x, stepper(canvas.slope(x, gradient)))
-            x = stage.constraints.tidied(x, start, step, blank)
-            yield masked(x), scores.detach()
+                slope -= gradient_of(penalty.score(Activations({}, masked(free))), free)
+            # One name for each form in turn, so that a large picture's copies do not pile up.
+            slope = canvas.slope(x, slope)
+            slope = stepper(slope)
+            x = rules.tidied(canvas.move(x, slope), origin, step, blank)
+            del free, slope
+            yield masked(x), scores
 
 
-def _gradient(scores: Tensor, x: Tensor) -> Tensor:
-    require(
-        scores.requires_grad,
-        "The score has no gradient with respect to the input. Look for a detach, no_grad, "
-        "item or numpy call in the model, the objective or a transform.",
-    )
-    (gradient,) = torch.autograd.grad(scores.sum(), x, materialize_grads=True)
-    return gradient.contiguous()
+def carried(x: Tensor, start: Tensor, size: Sequence[int]) -> Tensor:
+    """x at another size: its change from the start is resized, and the start keeps its detail."""
+    if x.shape[2:] == tuple(size):
+        return x
+    change = x - _start_at(start, x.shape[2:])
+    return resized(change, size).add_(_start_at(start, size)).clamp_(0, 1)
 
 
-def _unit_sized(gradient: Tensor) -> Tensor:
-    """Each sample's gradient with a root mean square of 1. One that overflowed counts as none."""
-    axes, tiny = tuple(range(1, gradient.ndim)), torch.finfo(gradient.dtype).tiny
-    # Dividing by the peak first keeps the squares within float32's range.
-    gradient = (gradient / gradient.abs().amax(axes, keepdim=True).clamp(min=tiny)).nan_to_num_(0)
-    return gradient.div_(gradient.square().mean(axes, keepdim=True).sqrt_().clamp(min=tiny))
+def _start_at(start: Tensor, size: Sequence[int]) -> Tensor:
+    return start if start.shape[2:] == tuple(size) else resized(start, size).clamp_(0, 1)
+
+
+def _masking(origin: Tensor, mask: Tensor | None) -> Transform:
+    if mask is None:
+        return lambda x: x
+    weights = resized(mask[None], origin.shape[2:]).clamp(0, 1)
+    return lambda x: origin.lerp(x, weights)
+
+
+def _score_and_gradient(
+    network: Network, stage: Stage, free: Tensor, masked: Transform, views: Sequence[Transform]
+) -> tuple[Tensor, Tensor]:
+    objective = stage.objective
+    seen = shown = masked(free)
+    for view in views:
+        seen = view(seen)
+    with gates(stage.softness, stage.leak):
+        if isinstance(objective, Pooled):
+            scores, pull = objective.measure_with_gradient(network, seen.detach(), LOSS_SCALE)
+            (gradient,) = torch.autograd.grad(seen, free, pull)
+        else:
+            scores = objective.score(Activations(network(seen), shown))
+            gradient = gradient_of(scores * LOSS_SCALE, free)
+    return scores.detach(), gradient.contiguous()

@@ -193,6 +193,15 @@ def as_objective(given: Any) -> Objective:
     return Custom(given)
 
 
+def gradient_of(scores: Tensor, x: Tensor) -> Tensor:
+    require(
+        scores.requires_grad,
+        "The score has no gradient with respect to the input. Look for a detach, no_grad, "
+        "item or numpy call in the model, the objective or a transform.",
+    )
+    return torch.autograd.grad(scores.sum(), x, materialize_grads=True)[0]
+
+
 def one_per_sample(function: object, scores: object, count: int) -> Tensor:
     """Checks what a user's function returned. A lone number is the mean over the batch."""
     if isinstance(scores, Tensor) and scores.ndim == 0:

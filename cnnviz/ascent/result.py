@@ -34,6 +34,10 @@ class Outcome:
     #: Whether anything moved the score.
     alive: bool
     frames: list[Picture] = field(default_factory=list)
+    #: The picture to show, where it holds more than the input can: transparency, say.
+    picture: Picture | None = None
+    #: The result itself as moving pictures, for a method that makes them.
+    animation: list[Picture] = field(default_factory=list)
     #: Whatever else the method has to report.
     details: dict[str, Any] = field(default_factory=dict)
 
@@ -44,6 +48,9 @@ class Outcome:
     @property
     def caption(self) -> str:
         return f"{self.unit}\n" + ("dead" if self.status == "dead" else f"score {self.score:.3g}")
+
+    def drawn(self, space: Space, crop: Sequence[slice] = ()) -> Picture:
+        return self.picture or space.draw(self.input[:, *crop])
 
     def record(self) -> dict[str, Any]:
         columns = ("unit", "score_before", "score", "status")
@@ -98,7 +105,7 @@ class Result:
         return torch.nn.utils.rnn.pad_sequence(trails, padding_value=math.nan)
 
     def pictures(self) -> list[Picture]:
-        return [self.space.draw(outcome.input[:, *self.crop]) for outcome in self.outcomes]
+        return [outcome.drawn(self.space, self.crop) for outcome in self.outcomes]
 
     def cells(self) -> list[tuple[Picture, str]]:
         """The pictures of the grid, each with its caption."""
@@ -120,10 +127,12 @@ class Result:
             folder = ResultFolder(path)
             folder.add(self)
             folder.finish()
+        elif len(self) == 1 and self.outcomes[0].animation and writing.can_move(path):
+            writing.write_animation(self.outcomes[0].animation, path)
         else:
             bare = len(self) == 1 and self.status == ["ok"]
             writing.write_picture(self.pictures()[0] if bare else self.grid(), path, self.settings)
-            self.space.save_data((self.inputs[0] if len(self) == 1 else self.inputs), Path(path))
+            self.space.save_data([outcome.input for outcome in self.outcomes], Path(path))
         return Path(path)
 
     def save_frames(self, path: str | os.PathLike[str]) -> Path:

@@ -25,3 +25,19 @@ def blurred(x: Tensor, sigma: float) -> Tensor:
         rows = F.pad(x.reshape(-1, 1, x.shape[-1]), (radius, radius), mode="replicate")
         x = F.conv1d(rows, kernel).view(x.shape).movedim(-1, 2)
     return x.contiguous()
+
+
+def mirrored_to(x: Tensor, least: int) -> Tensor:
+    """Mirrors each axis that is shorter than `least` out to that length."""
+    for dim, extent in enumerate(x.shape[2:], 2):
+        if extent < least:
+            folded = torch.arange(least, device=x.device) % (2 * extent)
+            x = x.index_select(dim, torch.minimum(folded, 2 * extent - 1 - folded))
+    return x
+
+
+def zoomed(x: Tensor, factor: float) -> Tensor:
+    """A batch of pictures magnified about the centre, at the same size."""
+    view = torch.eye(2, 3, device=x.device).expand(len(x), 2, 3) / factor
+    grid = F.affine_grid(view, list(x.shape), align_corners=False)
+    return F.grid_sample(x, grid, "bicubic", "border", align_corners=False).clamp_(0, 1)

@@ -16,7 +16,7 @@ class Warp:
     """Shifts, scales and rotates in one resampling, with every step's view drawn beforehand.
 
     `jitter` is in pixels, `scale` a fraction, and `rotate` degrees in the last two axes.
-    What comes into view from beyond the edge is `fill`.
+    What comes into view from beyond the edge is `fill`, or without one a reflection.
     """
 
     def __init__(
@@ -25,7 +25,7 @@ class Warp:
         dice: Dice,
         steps: int,
         *,
-        fill: float = 0,
+        fill: float | None = 0,
         jitter: float = 0,
         scale: float = 0,
         rotate: float = 0,
@@ -50,12 +50,20 @@ class Warp:
     def __call__(self, x: Tensor) -> Tensor:
         layout = self._points.shape[:-1]
         grid = self._points.flatten(0, -2).expand(len(x), -1, -1) @ next(self._views)
+        fill = self._fill or 0
         seen = F.grid_sample(
-            (x - self._fill).reshape(*x.shape[:2], *layout),
+            (x - fill).reshape(*x.shape[:2], *layout),
             grid.unflatten(1, layout),
+            padding_mode="reflection" if self._fill is None else "zeros",
             align_corners=False,
         )
-        return seen.reshape(x.shape) + self._fill
+        return seen.reshape(x.shape) + fill
+
+
+def rolls(jitter: float, dice: Dice, steps: int, rank: int) -> Transform:
+    """Shifts by whole pixels, wrapping around. On a large photo it is far lighter than a warp."""
+    shifts = iter((jitter * dice.uniform(steps, rank)[0]).round().long().tolist())
+    return lambda x: x.roll(next(shifts), tuple(range(2, x.ndim)))
 
 
 def noise(spread: float, dice: Dice) -> Transform:

@@ -19,6 +19,7 @@ from cnnviz.media.reading import opaque
 PathLike = str | os.PathLike[str]
 
 ANIMATION_SUFFIXES = (".gif", ".webp")
+FOLDER_FILES = ("grid.png", "results.json")
 FORMATS_WITH_ALPHA = ("PNG", "WEBP", "TIFF", "AVIF", "HEIF", "GIF")
 
 
@@ -86,10 +87,15 @@ def is_folder(path: PathLike) -> bool:
     return Path(path).is_dir() or not Path(path).suffix or str(path).endswith(("/", os.sep))
 
 
-def check_output(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def can_move(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in ANIMATION_SUFFIXES
+
+
+def check_output(path: PathLike, inputs: Sequence[PathLike] = ()) -> None:
     """Refuses now a picture or folder that could not be written after the work."""
     if is_folder(path):
-        check_writable(Path(path) / "results.json")
+        for name in FOLDER_FILES:
+            check_writable(Path(path, name), inputs)
     else:
         check_picture(path, inputs)
 
@@ -101,7 +107,7 @@ def check_picture(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
 
 def check_animation(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
     require(
-        Path(path).suffix.lower() in ANIMATION_SUFFIXES,
+        can_move(path),
         f"Cannot write an animation to {path}. Use {' or '.join(ANIMATION_SUFFIXES)}.",
     )
     check_writable(path, inputs)

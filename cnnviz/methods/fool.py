@@ -112,7 +112,7 @@ def fool(
             **{"epsilon": epsilon, "confidence": confidence, "steps": steps, "seed": int(seed)},
         }
         job, result = (
-            Job(network, settings, steps, len(units), progress),
+            Job(network, settings, steps, steps * len(units), progress),
             Fooling([], space, settings),
         )
         with job.until_interrupted():

@@ -71,7 +71,7 @@ def maximize(
             **names_of(start=start, mask=mask),
             **recipe.constraints.settings(),
         }
-        job = Job(network, settings, steps, len(units), progress)
+        job = Job(network, settings, steps, steps * len(units), progress)
         if frames:
             job.draw_frame = lambda x: space.draw(space.finish(x[:, *crop.field_in_window]))
         begin = Start.read(space, sources, mask, size, grey=recipe.constraints.grey)
@@ -102,7 +102,7 @@ class _Climber:
 
     def _try_again(self, fallback: str, batch: list[int], outcomes: list[Outcome]) -> None:
         failed = [sample for sample in batch if self.recipe.calls_for(fallback, outcomes[sample])]
-        self.job.count += len(failed)
+        self.job.total += self.job.steps * len(failed)
         for sample, again in zip(
             failed, self._climb(failed, fallback) if failed else (), strict=True
         ):

@@ -29,9 +29,7 @@ class Start:
         inputs = torch.stack([space.read(source, size) for source in sources]) if sources else None
         if grey and inputs is not None:
             inputs = inputs.mean(1, keepdim=True).expand_as(inputs)
-        if mask is not None:
-            mask = space.read_mask(mask, size)
-            require(mask.any(), "The mask is all black, so nothing may change. White selects.")
+        mask = None if mask is None else read_mask(space, mask, size)
         return cls((space.channels, *size), inputs, mask)
 
     def batch(self, samples: Sequence[int], dice: Dice) -> Tensor:
@@ -39,6 +37,12 @@ class Start:
             return rows(self.inputs, samples).to(dice.device)
         noise = START_NOISE * dice.normal(1, *self.shape[1:]).expand(-1, *self.shape)
         return 0.5 + (noise if self.mask is None else noise * self.mask.to(dice.device))
+
+
+def read_mask(space: Space, source: Any, size: Sequence[int]) -> Tensor:
+    mask = space.read_mask(source, size)
+    require(mask.any(), "A mask is all black, so it selects nothing. White selects.")
+    return mask
 
 
 def sources_in(start: Any, space: Space, count: int) -> list[Any]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,10 +11,12 @@ from torch import nn
 
 from cnnviz.network.fields import Span, layouts
 from cnnviz.network.plain import ROOT, Site
-from cnnviz.network.tracing import Trace
+from cnnviz.network.tracing import Node, Trace
 
 #: The name under which objectives read the model's logits.
 LOGITS = "(logits)"
+
+PLUMBING = ("conv", "norm", "pool", "pad", "permute", "linear", "clone")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,12 @@ class Layer:
     channel_dim: int
     #: For each of the layer's own spatial axes, what it sees; empty unless all are local.
     spans: tuple[Span, ...]
+    #: Input pixels from one position to the next; empty for a layer with no map of the input.
+    strides: tuple[int, ...]
+    #: Whether everything later in the model depends on the input only through this.
+    on_trunk: bool
+    #: Whether it follows a non-linearity or a join, rather than a linear step or a pooling.
+    is_feature: bool
     #: How many values the model computes for one input on its way here.
     footprint: int
 
@@ -69,7 +78,7 @@ def tabulate(module: nn.Module, trace: Trace, names: dict[Site, str]) -> dict[st
     layout_of = layouts(trace)
     totals = itertools.accumulate(math.prod(node.shape) // batch for node in trace.nodes)
     footprints = dict(zip(trace.nodes, totals, strict=True))
-    table = {}
+    table, trunk = {}, _trunk(trace)
     for site, name in names.items():
         node, part = trace.sites[site], module.get_submodule(site.module)
         layout, shape = layout_of[node], (*node.shape, 1)[: max(2, len(node.shape))]
@@ -77,18 +86,41 @@ def tabulate(module: nn.Module, trace: Trace, names: dict[Site, str]) -> dict[st
         seen = {span.axis: span.size for span in layout.spans.values()}
         field = tuple(seen.get(axis, extent) for axis, extent in enumerate(input_size))
         local = len(seen) == len(input_size) and set(spatial) == set(layout.spans)
+        spans = tuple(layout.spans[dim] for dim in spatial) if local else ()
+        size = [shape[dim] for dim in spatial]
         table[name] = Layer(
             name=name,
             kind=_kind(part),
-            shape=tuple(shape[dim] for dim in (layout.channel_dim, *spatial)),
+            shape=(shape[layout.channel_dim], *size),
             parameters=sum(weights.numel() for weights in part.parameters()),
             receptive_field=field if seen else "global",
             site=site,
             channel_dim=layout.channel_dim,
-            spans=tuple(layout.spans[dim] for dim in spatial) if local else (),
+            spans=spans,
+            strides=tuple(span.stride for span in spans) or _likely_strides(input_size, size),
+            on_trunk=node in trunk,
+            is_feature=not any(word in node.name for word in PLUMBING),
             footprint=footprints[node],
         )
     return table
+
+
+def _likely_strides(input_size: Sequence[int], size: Sequence[int]) -> tuple[int, ...]:
+    """Squeeze-excite and the like make a field global, but the map still lies over the input."""
+    if len(size) != len(input_size) or math.prod(size) == 1:
+        return ()
+    ratios = (max(1, pixels / extent) for pixels, extent in zip(input_size, size, strict=True))
+    return tuple(2 ** round(math.log2(ratio)) for ratio in ratios)
+
+
+def _trunk(trace: Trace) -> set[Node]:
+    last_read = {source: at for at, node in enumerate(trace.nodes) for source in node.inputs}
+    trunk, furthest = set(), 0
+    for at, node in enumerate(trace.nodes):
+        if furthest <= at:
+            trunk.add(node)
+        furthest = max(furthest, last_read.get(node, 0))
+    return trunk
 
 
 def _kind(module: nn.Module) -> str:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
@@ -76,8 +77,10 @@ class Array(Space):
             return mosaic(x.transpose(0, 1))
         return mosaic(x.flatten(0, 1)[:, None], columns=x.shape[1])
 
-    def save_data(self, value: Tensor, path: Path) -> Path:
-        write_array(value, path.with_suffix(".npy"))
+    def save_data(self, values: Sequence[Tensor], path: Path) -> Path:
+        write_array(
+            values[0] if len(values) == 1 else torch.stack(list(values)), path.with_suffix(".npy")
+        )
         return path.with_suffix(".npy")
 
     def _fraction(self, value: Any) -> Any:

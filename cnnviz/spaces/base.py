@@ -64,7 +64,7 @@ class Space(ABC):
     def settings(self) -> dict[str, Any]:
         return {"mean": list(self.mean), "std": list(self.std)}
 
-    def save_data(self, value: Tensor, path: Path) -> Path | None:
+    def save_data(self, values: Sequence[Tensor], path: Path) -> Path | None:
         """Saves, beside the drawing at `path`, whatever the drawing does not hold."""
         return None
 

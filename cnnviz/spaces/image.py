@@ -63,8 +63,11 @@ class Image(Space):
 
     def read(self, source: PictureLike, size: Sequence[int]) -> Tensor:
         """Scaled to cover `size`, then cropped about the centre."""
-        picture = opaque(read_picture(source)).convert("L" if self.channels == 1 else "RGB")
-        return to_pixels(covering(picture, size))
+        return self.pixels(covering(read_picture(source), size))
+
+    def pixels(self, picture: Picture) -> Tensor:
+        """Transparency is composed on white, and a grey model gets the brightness."""
+        return to_pixels(opaque(picture).convert("L" if self.channels == 1 else "RGB"))
 
     def read_mask(self, source: PictureLike, size: Sequence[int]) -> Tensor:
         """White selects. So does whatever is opaque, in a mask that has transparency."""
@@ -79,4 +82,8 @@ class Image(Space):
 def covering(
     picture: Picture, size: Sequence[int], method: Resampling = Resampling.LANCZOS
 ) -> Picture:
-    return ImageOps.fit(picture, (size[1], size[0]), method)
+    """The picture at this size, cropped about the centre if its shape is not merely rounded."""
+    height, width = size
+    if abs(picture.width * height - picture.height * width) <= max(picture.size):
+        return picture.resize((width, height), method)
+    return ImageOps.fit(picture, (width, height), method)

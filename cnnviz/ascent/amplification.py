@@ -1,0 +1,51 @@
+"""Deep Dream's objectives: more of whatever the layers already see, or of something chosen."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cnnviz.ascent.pooled import Pooled
+from cnnviz.ascent.tiles import Patch
+from cnnviz.ascent.units import by_position
+
+
+@dataclass(frozen=True, eq=False)
+class Amplified(Pooled):
+    """The layers' energy, so that whatever is strong grows fastest.
+
+    With `channels`, their activation instead. With a `guide`, each position's agreement with the
+    guide's feature that it most resembles. Each layer's mean is weighted by `weights`.
+    """
+
+    weights: Mapping[str, float]
+    #: The area of the whole picture.
+    pixels: int
+    channels: Tensor | None = None
+    #: For each layer, (features, channels) of unit length.
+    guide: Mapping[str, Tensor] | None = None
+    additive: ClassVar[bool] = True
+
+    def pool(self, patch: Patch) -> list[Tensor]:
+        shares = []
+        for name, weight in self.weights.items():
+            strides = self.tiling.layers[name].strides
+            excitement = self._excitement(name, by_position(patch.raw[name]))
+            # A position stands for its stride's pixels; a layer with none, for its tile's.
+            area = strides[0] * strides[1] if strides else patch.area / excitement.shape[1]
+            shares.append(excitement.sum(1) * (weight * area / self.pixels))
+        return [torch.stack(shares).sum(0)]
+
+    def _excitement(self, name: str, features: Tensor) -> Tensor:
+        if self.channels is not None:
+            return features[..., self.channels].float().mean(2)
+        if self.guide is not None:
+            return (features.float() @ self.guide[name].T).amax(2)
+        return features.float().square().mean(2)
+
+
+def guide_features(output: Tensor) -> Tensor:
+    return F.normalize(by_position(output)[0].float(), dim=1)

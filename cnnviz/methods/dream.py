@@ -1,0 +1,174 @@
+"""Deep Dream: the network exaggerates what it sees in a photo (Mordvintsev et al. 2015)."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Tensor
+
+from cnnviz.ascent.amplification import Amplified, guide_features
+from cnnviz.ascent.constraints import Constraints, require_count
+from cnnviz.ascent.job import working
+from cnnviz.ascent.loop import Stage
+from cnnviz.ascent.optimizers import Gradient
+from cnnviz.ascent.result import Result
+from cnnviz.ascent.units import Class, Filter, Indices
+from cnnviz.canvas.resampling import resized, zoomed
+from cnnviz.errors import require
+from cnnviz.media.colour import with_palette
+from cnnviz.media.reading import PictureLike, names_of, read_picture
+from cnnviz.methods.effort import shares, steps_for
+from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
+from cnnviz.methods.sizing import scaled
+from cnnviz.network import trunk
+from cnnviz.network.layers import LOGITS
+from cnnviz.network.model import Model
+
+STEPS_PER_OCTAVE = {"draft": 5, "standard": 12, "best": 30}
+OCTAVE = 1.5
+#: By default the octaves go down to about this many times the model's own size.
+COARSEST = 1.0
+RATE = 0.012
+SOFTNESS = 0.4
+DEFAULTS = {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": 32.0}
+
+ZOOM_LONG_SIDE, ZOOM_PER_FRAME, ZOOM_EFFORT, MOST_ZOOM_FRAMES = 512, 1.035, 1 / 6, 1000
+
+
+@dataclass(kw_only=True)
+class Dreamer(PhotoMethod):
+    """`dream`, prepared once and then called on each photo."""
+
+    #: One name, several, or a weight for each. By default, one that sees parts of objects.
+    layer: Layers | None = None
+    #: Dream of these filters of the layer, or of these classes, in place of what is there.
+    filters: Indices = None
+    classes: Indices = None
+    #: Dream of what the layer sees in this picture.
+    guide: PictureLike | None = None
+    #: The number of scales, each 1.5 times the last. More give larger shapes.
+    octaves: int | None = None
+    strength: float = 1.0
+    #: Go on to make this many frames of a zoom into the dream.
+    zoom: int | None = None
+
+    NAME = "dream"
+    LONG_SIDE = 1024
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._check()
+        self._constraints = Constraints.chosen(DEFAULTS, self.constraints)
+        with working(self._device, self.seed):
+            self._weights = self._layer_weights()
+            self._channels = self._chosen_channels()
+            self._prepare(self._weights, named=self.layer is not None)
+            self._guide = None if self.guide is None else self._guide_features(self.guide)
+
+    def _check(self) -> None:
+        steps_for(self.quality, self.steps, STEPS_PER_OCTAVE)
+        require(
+            0 < self.strength <= 100, f"strength must be above 0, up to 100; not {self.strength}."
+        )
+        asked = [each for each in (self.filters, self.classes, self.guide) if each is not None]
+        require(len(asked) <= 1, "Dream of filters, of classes or of a guide, not of several.")
+        require(self.classes is None or self.layer is None, "A class needs no layer.")
+        if self.octaves is not None:
+            require_count("octaves", self.octaves, limit=20)
+        if self.zoom is not None:
+            require_count("zoom", self.zoom, limit=MOST_ZOOM_FRAMES)
+            require(self.mask is None, "A zoom moves the picture, so it cannot keep to a mask.")
+            self.LONG_SIDE = ZOOM_LONG_SIDE
+
+    def _layer_weights(self) -> dict[str, float]:
+        if self.classes is not None:
+            return {LOGITS: 1.0}
+        if self.layer is not None:
+            return layer_weights(self.layer)
+        deepest = trunk.levels(self.model)[-1]
+        return {deepest[(len(deepest) - 1) // 2].name: 1.0}
+
+    def _chosen_channels(self) -> Tensor | None:
+        if self.filters is None and self.classes is None:
+            return None
+        require(len(self._weights) == 1, "Filters belong to one layer. Name just that one.")
+        (layer,) = self._weights
+        units = Class(self.classes) if self.filters is None else Filter(layer, self.filters)
+        return units.bind(self.model).index.to(self._device)
+
+    def _guide_features(self, guide: PictureLike) -> dict[str, Tensor]:
+        picture = read_picture(guide)
+        size = picture.size[::-1]
+        x = self._pixels(picture, scaled(size, max(self.space.size) / math.sqrt(math.prod(size))))
+        patch = next(self.tiling.patches(self.network, x))
+        return {name: guide_features(patch.raw[name]) for name in self._weights}
+
+    def _make(self, photo: Photo) -> Result:
+        sizes = self._octaves(photo.size)
+        steps = self.steps or len(sizes) * STEPS_PER_OCTAVE[self.quality]
+        job = self._job(
+            photo,
+            steps,
+            self._constraints,
+            layers=self._weights,
+            channels=None if self._channels is None else self._channels.tolist(),
+            octaves=len(sizes),
+            strength=self.strength,
+            zoom=self.zoom,
+            **names_of(guide=self.guide),
+        )
+        frame_steps, more_frames = math.ceil(steps * ZOOM_EFFORT), (self.zoom or 1) - 1
+        job.total += frame_steps * more_frames
+        start = self._start(photo, self._constraints)
+        objective = self._objective(resized(start, sizes[0]), photo.size)
+        stages = self._stages(objective, sizes, steps)
+        first = self._climb(job, photo, objective, stages, start, mask=self._mask_for(photo.size))
+        if self.zoom:
+            job.steps, job.draw_frame = frame_steps, None
+            frame, first.animation = first, [first.drawn(self.space)]
+            palette = first.input[None].to(self._device)
+            with job.until_interrupted():
+                for _ in range(more_frames):
+                    x = zoomed(frame.input[None].to(self._device), ZOOM_PER_FRAME)
+                    x = with_palette(x, palette)  # Or the colours drift further with every frame.
+                    stages = self._stages(objective, sizes, frame_steps)
+                    frame = self._climb(job, photo, objective, stages, x, mask=None)
+                    first.animation.append(frame.drawn(self.space))
+        return job.concluded(Result([first], self.space, job.settings))
+
+    def _octaves(self, size: Sequence[int]) -> list[tuple[int, ...]]:
+        coarsest = COARSEST * max(max(self.space.size), max(size) / 16)
+        count = self.octaves or max(2, 1 + round(math.log(max(size) / coarsest, OCTAVE)))
+        return self._scales(size, [OCTAVE**-down for down in reversed(range(count))])
+
+    def _objective(self, sample: Tensor, size: Sequence[int]) -> Amplified:
+        """Each of several layers is scaled by its score on the sample, so that all have a say."""
+        plain = Amplified(self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide)
+        weights = dict(self._weights)
+        for name in weights if len(weights) > 1 else ():
+            alone = replace(plain, weights={name: 1.0}).measure(self.network, sample)
+            weights[name] /= alone.abs().item() or 1.0
+        return replace(plain, weights=weights, pixels=math.prod(size))
+
+    def _stages(
+        self, objective: Amplified, sizes: Sequence[Sequence[int]], steps: int
+    ) -> Iterator[Stage]:
+        for size, count in zip(sizes, shares(steps, [1] * len(sizes)), strict=True):
+            yield Stage(
+                replace(objective, pixels=math.prod(size)),
+                count,
+                Gradient(RATE * self.strength),
+                self._constraints,
+                size=size,
+                softness=SOFTNESS,
+                is_photo=True,
+            )
+
+
+def dream(model: Model, photo: PictureLike | Sequence[PictureLike], **options: Any) -> Result:
+    """Makes the network exaggerate what it sees in a photo, or in each of a list.
+
+    The options are the fields of `Dreamer` and of `Constraints`.
+    """
+    return Dreamer.with_options(model, **options).each(photo)

@@ -1,0 +1,74 @@
+"""Paintings, and the statistics that make up their style."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cnnviz.ascent.styles import Moments, Region, Styled
+from cnnviz.ascent.tiles import Read, Tiling
+from cnnviz.errors import require
+from cnnviz.media.reading import PictureLike, name_of
+
+
+@dataclass(frozen=True)
+class Painting:
+    """A style, with its share of a blend and a mask that is white where in the photo it applies."""
+
+    picture: PictureLike
+    weight: float = 1.0
+    mask: PictureLike | None = None
+
+    def __post_init__(self) -> None:
+        require(0 < self.weight < 1e9, f"A painting's weight must be above 0, not {self.weight}.")
+
+    def settings(self) -> dict[str, object]:
+        mask = {} if self.mask is None else {"mask": name_of(self.mask)}
+        return {"painting": name_of(self.picture), "weight": self.weight, **mask}
+
+
+Paintings = PictureLike | Painting | Sequence[PictureLike | Painting] | Mapping[str, float]
+
+
+def as_paintings(given: Paintings) -> list[Painting]:
+    if isinstance(given, Mapping):
+        given = [Painting(*pair) for pair in given.items()]
+    listed = given if isinstance(given, list | tuple) else [given]
+    require(listed, "Name a painting to take the style from.")
+    return [each if isinstance(each, Painting) else Painting(each) for each in listed]  # type: ignore[arg-type]
+
+
+def measure_style(
+    tiling: Tiling, read: Read, layers: Sequence[str], x: Tensor
+) -> dict[str, Moments]:
+    survey = Styled(tiling, dict.fromkeys(layers, 1.0), [Region({})], loss="wasserstein")
+    sums = survey.sums(read, x)
+    return {name: Moments.of(sums[3 * i : 3 * i + 3]) for i, name in enumerate(layers)}
+
+
+def blend(styles: Sequence[tuple[float, Mapping[str, Moments]]]) -> dict[str, Moments]:
+    layers = styles[0][1]
+    return {name: Moments.mixed([(share, each[name]) for share, each in styles]) for name in layers}
+
+
+def regions(
+    paintings: Sequence[Painting],
+    styles: Sequence[Mapping[str, Moments]],
+    masks: Sequence[Tensor | None],
+) -> list[Region]:
+    """Each masked painting has its region. Those without a mask share the rest, as a blend."""
+    entries = list(zip(paintings, styles, masks, strict=True))
+    found = [
+        Region(style, mask, painting.weight * mask.mean().item())
+        for painting, style, mask in entries
+        if mask is not None
+    ]
+    if shared := [(painting.weight, style) for painting, style, mask in entries if mask is None]:
+        rest = None if not found else 1 - covered(masks)
+        found.append(Region(blend(shared), rest, 1.0 if rest is None else rest.mean().item()))
+    return found
+
+
+def covered(masks: Sequence[Tensor | None]) -> Tensor:
+    return torch.stack([mask for mask in masks if mask is not None]).sum(0).clamp(max=1)

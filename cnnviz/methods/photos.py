@@ -1,0 +1,245 @@
+"""What dream and style share: reading a photo, fitting it to the network, and giving it back."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from PIL.Image import Image as Picture
+from PIL.Image import Resampling
+from torch import Tensor
+
+from cnnviz.ascent.constraints import Constraints
+from cnnviz.ascent.job import Job, ProgressCallback, working
+from cnnviz.ascent.loop import Stage
+from cnnviz.ascent.objectives import Objective
+from cnnviz.ascent.result import Outcome, Result
+from cnnviz.ascent.tiles import Tiling
+from cnnviz.canvas.dice import Dice
+from cnnviz.errors import Error, Interrupted, nearest, require, shape_text
+from cnnviz.media.colour import luminance, with_luminance
+from cnnviz.media.grid import legible
+from cnnviz.media.pixels import to_picture, to_pixels
+from cnnviz.media.reading import PictureLike, name_of, read_picture
+from cnnviz.methods.sizing import Size, resolve_size, scaled
+from cnnviz.methods.starts import read_mask
+from cnnviz.network import hardware
+from cnnviz.network.model import Model, require_model
+from cnnviz.network.prepared import Network
+from cnnviz.spaces.image import Image, covering
+
+# What one tile's activations may take on a CPU. An accelerator gets a share of its free memory.
+TILE_BYTES = 450e6
+COPIES_OF_PHOTO = 12
+SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
+
+#: One layer's name, several, or a weight for each.
+Layers = str | Sequence[str] | Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Photo:
+    name: str
+    #: At the size of the result: RGB, or RGBA for a cut-out.
+    picture: Picture
+    own_size: tuple[int, ...]
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.picture.size[::-1]
+
+
+@dataclass(kw_only=True)
+class PhotoMethod(ABC):
+    """Prepares a model once, then takes any number of photos."""
+
+    model: Model
+    size: Size | None = None
+    quality: str = "standard"
+    steps: int | None = None
+    seed: int = 0
+    #: White where the photo may change.
+    mask: PictureLike | None = None
+    keep_colours: bool = False
+    #: The side of a tile in pixels. By default, whatever fits comfortably in memory.
+    tile: int | None = None
+    frames: bool = False
+    device: str | torch.device | None = None
+    precision: str = "auto"
+    progress: ProgressCallback | None = None
+    #: Fields of `Constraints`, and `raw`.
+    constraints: Mapping[str, Any] = field(default_factory=dict)
+
+    #: The word for a result, and the long side that a photo is capped at by default.
+    NAME = ""
+    LONG_SIDE = 0
+
+    @classmethod
+    def with_options(cls, model: Model, **options: Any) -> Self:
+        """Takes the constraints as plain keywords, among the method's own."""
+        known = [each.name for each in (*fields(cls), *fields(Constraints))]
+        for name in options.keys() - {*known, "raw"}:
+            raise Error(f"{cls.NAME} has no option {name!r}.{nearest(name, known)}")
+        own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
+        return cls(**{"model": model, "constraints": options, **own})
+
+    def __post_init__(self) -> None:
+        space = require_model(self.model).space
+        if not isinstance(space, Image):
+            raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
+        self.space = space
+        self._device = hardware.pick_device(self.device, self.model.module)
+        self._mask = None if self.mask is None else read_picture(self.mask)
+        if self.size is not None:
+            resolve_size(self.size, (1, 10**6))  # Only to refuse nonsense before any photo is read.
+        require(self.tile is None or self.tile >= 32, f"tile must be 32 at least, not {self.tile}.")
+
+    def __call__(self, photo: PictureLike | None) -> Result:
+        with working(self._device, self.seed):
+            return self._make(self._read(photo))
+
+    def each(self, photos: PictureLike | Sequence[PictureLike] | None) -> Result:
+        """One result for a photo, or for a list of them."""
+        if not isinstance(photos, list | tuple):
+            return self(photos)  # type: ignore[arg-type]
+        require(photos, "There are no photos in the list.")
+        outcomes: list[Outcome] = []
+        try:
+            for photo in photos:
+                result = self(photo)
+                outcomes += result.outcomes
+        except Interrupted as interruption:
+            interruption.result.outcomes[:0] = outcomes
+            raise
+        return replace(result, outcomes=outcomes)
+
+    @abstractmethod
+    def _make(self, photo: Photo) -> Result: ...
+
+    def _prepare(self, layers: Iterable[str], *, named: bool) -> None:
+        """With layers that the user `named`, a photo too small for them is refused."""
+        self.network = Network(self.model, layers, self._device, self.precision)
+        self._named = named
+        self._least = next((side for side in SIDES_TO_TRY if self._takes((side, side))), 0)
+        self._least = self._least or max(self.space.size)
+        self.network.layers_at([side + self._least for side in self.space.size])
+        budget = TILE_BYTES if self._device.type == "cpu" else hardware.free_bytes(self._device) / 8
+        side = self.tile or round(math.sqrt(budget / self.network.bytes_for((1, 1))))
+        self.tiling = Tiling(self.network.layers, max(side, self._least), self._least)
+
+    def _takes(self, size: Sequence[int]) -> bool:
+        try:
+            with torch.no_grad():
+                self.network.exact(torch.zeros(1, self.space.channels, *size, device=self._device))
+        except Error:
+            return False
+        return True
+
+    def _read(self, source: PictureLike | None) -> Photo:
+        if source is None:
+            raise Error(f"{self.NAME} needs a photo.")
+        picture = read_picture(source)
+        own = picture.size[::-1]
+        size = self._size_for(own)
+        return Photo(name_of(source), covering(picture, size), own)
+
+    def _size_for(self, own: Sequence[int]) -> tuple[int, ...]:
+        size = resolve_size(self.size or min(max(own), self.LONG_SIDE), own)
+        self._require_room(size)
+        if self._named and min(size) < self._least:
+            self.network.layers_at([min(side, self._least) for side in size])
+        return size
+
+    def _require_room(self, size: Sequence[int]) -> None:
+        needed = COPIES_OF_PHOTO * 4 * self.space.channels * math.prod(size)
+        hardware.require_memory(needed, self._device, "Choose a smaller --size.")
+
+    def _start(self, photo: Photo, constraints: Constraints) -> Tensor:
+        x = self._pixels(photo.picture)
+        return self.space.valid(luminance(x).expand_as(x)) if constraints.grey else x
+
+    def _pixels(self, picture: Picture, size: Sequence[int] | None = None) -> Tensor:
+        """A batch of one, as the model takes it."""
+        if size is not None:
+            picture = picture.resize((size[1], size[0]), Resampling.LANCZOS)
+        return self.space.pixels(picture)[None].to(self._device)
+
+    def _scales(self, size: Sequence[int], factors: Iterable[float]) -> list[tuple[int, ...]]:
+        """The size at each factor, less those too narrow for the layers."""
+        sizes = [scaled(size, factor) for factor in factors]
+        return [each for each in sizes[:-1] if min(each) >= self._least] + sizes[-1:]
+
+    def _job(self, photo: Photo, steps: int, constraints: Constraints, **settings: Any) -> Job:
+        settings = {
+            "method": self.NAME,
+            **self.network.settings(photo.size),
+            **{"quality": self.quality, "steps": steps, "seed": int(self.seed)},
+            "keep_colours": self.keep_colours,
+            **({} if self.mask is None else {"mask": name_of(self.mask)}),
+            **constraints.settings(),
+            **settings,
+        }
+        if self.size is None and photo.size != photo.own_size:
+            settings["scaled_from"] = list(photo.own_size[::-1])
+        job = Job(self.network, settings, steps, steps, self.progress)
+        if self.frames:
+            shown = legible(photo.picture).size
+            job.draw_frame = lambda x: self.space.draw(x).resize(shown)
+        return job
+
+    def _mask_for(self, size: Sequence[int]) -> Tensor | None:
+        return None if self._mask is None else self._weights_of(self._mask, size)
+
+    def _weights_of(self, mask: Picture, size: Sequence[int]) -> Tensor:
+        return read_mask(self.space, mask, size).to(self._device)
+
+    def _climb(
+        self,
+        job: Job,
+        photo: Photo,
+        objective: Objective,
+        stages: Iterable[Stage],
+        start: Tensor,
+        *,
+        mask: Tensor | None,
+        original: Tensor | None = None,
+    ) -> Outcome:
+        """Climbs from `start`, and gives the result the photo's colours and alpha as asked."""
+        original = start if original is None else original
+        unit = f"{Path(photo.name).stem} {self.NAME}".strip()
+        dice = Dice(self.seed, [self.NAME], self._device)
+        colour = self.keep_colours and self.space.channels == 3
+
+        def finish(x: Tensor) -> Tensor:
+            return with_luminance(original, luminance(x)) if colour else x
+
+        (outcome,) = job.climb(objective, [unit], stages, start, dice, mask, finish=finish)
+        outcome.alive = True
+        outcome.details = {"photo": photo.name} if photo.name else {}
+        outcome.picture = self._shown(photo, outcome.input, original[0].cpu())
+        return outcome
+
+    def _shown(self, photo: Photo, x: Tensor, original: Tensor) -> Picture | None:
+        """What the model's input cannot hold: transparency, and colour for a grey model."""
+        recolour = self.keep_colours and self.space.channels == 1
+        if photo.picture.mode != "RGBA" and not recolour:
+            return None
+        own = to_pixels(photo.picture.convert("RGB" if recolour or len(x) == 3 else "L"))
+        # The change goes onto the cut-out's own colours, so no background bleeds into its edges.
+        picture = to_picture(own + (x - original)).convert("RGB")
+        if photo.picture.mode == "RGBA":
+            picture.putalpha(photo.picture.getchannel("A"))
+        return picture
+
+
+def layer_weights(layers: Layers) -> dict[str, float]:
+    names = [layers] if isinstance(layers, str) else layers
+    weights = dict(layers) if isinstance(layers, Mapping) else dict.fromkeys(names, 1.0)
+    require(
+        weights and all(0 < weight < math.inf for weight in weights.values()),
+        f"Name one layer at least, with weights above 0; got {layers}.",
+    )
+    return weights

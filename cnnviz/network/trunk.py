@@ -1,0 +1,35 @@
+"""Picks layers for those who name none, on any network."""
+
+from cnnviz.errors import require
+from cnnviz.network.layers import Layer
+from cnnviz.network.model import Model
+
+# Coarser maps than this keep too little of where things are.
+COARSEST_STRIDE = 16
+
+
+def levels(model: Model) -> list[list[Layer]]:
+    """The network's main feature maps, grouped by resolution, finest first.
+
+    They are the ones that everything passes through: a block's output, not a branch inside it.
+    Where a level has any, only those that follow a non-linearity or a join are kept.
+    """
+    maps = [layer for layer in model.layers if layer.strides and min(layer.size) > 1]
+    require(maps, f"{model.name} has no feature maps to choose from. Name a layer.")
+    distinct: dict[int, Layer] = {}
+    for layer in [layer for layer in maps if layer.on_trunk] or maps:
+        # Names that took equally long to reach are names of one tensor.
+        distinct[layer.footprint] = min(distinct.get(layer.footprint, layer), layer, key=_obscurity)
+    by_stride: dict[int, list[Layer]] = {}
+    for layer in distinct.values():
+        by_stride.setdefault(max(layer.strides), []).append(layer)
+    finest = min(by_stride)
+    wanted = [
+        group for stride, group in by_stride.items() if stride <= max(finest, COARSEST_STRIDE)
+    ]
+    shaped = [kept for group in wanted if (kept := [each for each in group if each.is_feature])]
+    return shaped or wanted
+
+
+def _obscurity(layer: Layer) -> tuple[bool, int]:
+    return layer.kind in ("Sequential", "Identity"), layer.name.count(".")
