@@ -4,6 +4,7 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
+from torch.nn.functional import adaptive_avg_pool2d
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import affine, normalize, to_tensor
 
@@ -59,3 +60,57 @@ def share_at_extremes(path):
     """The share of values within 0.02 of the picture's own least or greatest."""
     values = read(path)
     return ((values <= values.min() + 0.02) | (values >= values.max() - 0.02)).float().mean().item()
+
+
+STYLE_LAYERS = ("features.1", "features.6", "features.11", "features.18", "features.25")
+RELU4_1, RELU4_2 = "features.18", "features.20"
+
+
+def read_scaled(path, long_side):
+    picture = Image.open(path).convert("RGB")
+    size = [round(side * long_side / max(picture.size)) for side in picture.size]
+    return to_tensor(picture.resize(size, Image.Resampling.LANCZOS))
+
+
+def gram(maps):
+    flat = maps[0].flatten(1)
+    return flat @ flat.T / flat.shape[1]
+
+
+class StyleJudge(Judge):
+    def __init__(self):
+        super().__init__("vgg16.tv_in1k")
+
+    def maps(self, picture):
+        x, maps = self.normalized(picture[None]), {}
+        for index, module in enumerate(self.model.features[:26]):
+            x = maps[f"features.{index}"] = module(x)
+        return maps
+
+    def three(self, output, photo, painting):
+        long_side = max(output.shape)
+        pictures = (output, read_scaled(photo, long_side), read_scaled(painting, long_side))
+        return map(self.maps, pictures)
+
+    def style_and_content(self, path, photo, painting):
+        """The Gram distance to the painting over the photo's own, and the likeness to the photo."""
+        output, photo, painting = self.three(read(path), photo, painting)
+
+        def distance(maps, layer):
+            return (gram(maps[layer]) - gram(painting[layer])).norm()
+
+        ratios = [distance(output, layer) / distance(photo, layer) for layer in STYLE_LAYERS]
+        pooled = [
+            adaptive_avg_pool2d(maps[RELU4_1], (20, 30)).flatten() for maps in (output, photo)
+        ]
+        return torch.stack(ratios).mean().item(), torch.corrcoef(torch.stack(pooled))[0, 1].item()
+
+    def peer_loss(self, path, photo, painting, *, content, style, tv):
+        """neural-style's loss at these weights, on the saved picture."""
+        picture = read(path)
+        output, photo, painting = self.three(picture, photo, painting)
+        loss = content * (output[RELU4_2] - photo[RELU4_2]).square().mean()
+        for layer in STYLE_LAYERS:
+            error = (gram(output[layer]) - gram(painting[layer])) / output[layer].shape[1]
+            loss += style * error.square().mean()
+        return (loss + tv * 255 * sum(picture.diff(dim=dim).abs().sum() for dim in (1, 2))).item()

@@ -7,9 +7,11 @@ import click
 
 import cnnviz as viz
 from cnnviz_cli.commands.demo import demo
+from cnnviz_cli.commands.dream import dream
 from cnnviz_cli.commands.fool import fool
 from cnnviz_cli.commands.layers import layers
 from cnnviz_cli.commands.maximize import maximize
+from cnnviz_cli.commands.style import style
 from cnnviz_cli.commands.train import train
 
 EXAMPLES = """\b
@@ -19,11 +21,13 @@ Examples:
   cnnviz maximize -m resnet50 --layer layer3.2 --filter 0-15 -o filters.png
   cnnviz maximize -m resnet50 --class flamingo
   cnnviz maximize -m net.py:Net --weights best.pt --input-shape 1x28x28 --class all
+  cnnviz dream sky.jpg
+  cnnviz style me.jpg --style scream.jpg
 """
 
 
 @click.group(
-    commands=[demo, fool, layers, maximize, train],
+    commands=[demo, dream, fool, layers, maximize, style, train],
     epilog=EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )

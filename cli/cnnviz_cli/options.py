@@ -30,8 +30,13 @@ def count(name: str, help: str) -> Decorator:
     return option(name, type=int, metavar="N", help=help)
 
 
-def file(*names: str, help: str) -> Decorator:
-    return option(*names, type=click.Path(readable=False), metavar="FILE", help=help)
+def file(*names: str, **attributes: Any) -> Decorator:
+    return option(*names, type=click.Path(readable=False), metavar="FILE", **attributes)
+
+
+def weighted_layers(*names: str, help: str) -> Decorator:
+    help += " Repeat for several. Default: picked to suit the model."
+    return option(*names, type=parsing.WEIGHTED, metavar="NAME[:WEIGHT]", multiple=True, help=help)
 
 
 def group(*members: Decorator) -> Decorator:
@@ -126,4 +131,17 @@ constraints = group(
     number("--falloff", "POWER", "How strongly a Fourier canvas favours slow waves."),
     option("--decorrelate/--no-decorrelate", help="Move brightness more freely than hue."),
     flag("--grey", "--gray", "grey", help="Use no colour."),
+)
+
+on_photos = group(
+    number("--strength", "FACTOR", "How strong the effect is. 1 is the default on any model."),
+    flag("--keep-colours", "--keep-colors", "keep_colours", help="Change only the brightness."),
+    mask,
+    output,
+    climb_records,
+    size,
+    effort,
+    constraints,
+    count("--tile", help="Work in tiles of this side. Default: what fits in memory."),
+    running,
 )

@@ -66,6 +66,13 @@ def _extra_input(text: str) -> object:
     return read_array(text, keep_integers=True)
 
 
+def _weighted(text: str) -> tuple[str, float]:
+    """Only a number after the last colon is a weight, so a drive letter's colon is safe."""
+    match = re.fullmatch(r"(.+):(-?[\d.]+(?:[eE][-+]?\d+)?)", text)
+    return (match[1], float(match[2])) if match else (text, 1.0)
+
+
+WEIGHTED = Parsed("weighted", _weighted, "name or name:0.5")
 EXTRA_INPUT = Parsed("value", _extra_input, "age.npy, 0.5 or True")
 SHARE = Parsed("share", lambda text: float(Fraction(text)), "0.03 or 8/255")
 INDICES = Parsed("list", _units(names=False), "7, 0-15,40 or all")

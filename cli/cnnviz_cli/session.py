@@ -1,7 +1,7 @@
 """What every command does around its library call: load, check outputs, show progress, save."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -54,15 +54,18 @@ class Outputs:
     main: "PathLike"
     frames: str | None = None
     plot: str | None = None
+    inputs: Sequence[str] = ()
 
     @classmethod
-    def taken_from(cls, options: Options, default_stem: str, *inputs: str) -> "Outputs":
+    def taken_from(
+        cls, options: Options, default_stem: str, *inputs: str, suffix: str = ".png"
+    ) -> "Outputs":
         from cnnviz.media import writing
 
-        main = options.pop("output") or writing.unused_path(default_stem, ".png")
-        outputs = cls(main, options.pop("frames", None), options.pop("plot", None))
+        main = options.pop("output") or writing.unused_path(default_stem, suffix)
         named = (options.get(name) for name in ("start", "mask", "labels", "weights"))
         sources = [*inputs, *filter(None, named)]
+        outputs = cls(main, options.pop("frames", None), options.pop("plot", None), sources)
         writing.check_output(main, sources)
         if outputs.frames:
             writing.check_animation(outputs.frames, sources)
@@ -81,7 +84,7 @@ class Outputs:
             raise
 
     def _write(self, result: "viz.Result") -> "viz.Result":
-        click.echo(result.save(self.main))
+        click.echo(result.save(self.main, spare=self.inputs))
         if self.frames:
             click.echo(result.save_frames(self.frames))
         if self.plot:
@@ -94,7 +97,7 @@ class Reporter:
 
     def __init__(self, quiet: bool | None) -> None:
         self.quiet = bool(quiet)
-        self._stated = ""
+        self._stated = {""}
 
     def say(self, message: str) -> None:
         if not self.quiet:
@@ -104,15 +107,24 @@ class Reporter:
         """A library call, ready to make, that states its settings and shows its progress."""
 
         def call() -> Any:
-            with own_stdout(), self.bar() as advance:
-
-                def show(state: "viz.Progress") -> None:
-                    self._state(describe(state.settings))
-                    advance(state.done, state.total)
-
+            with self.progress() as show:
                 return method(*args, progress=show, **kwargs)
 
         return call
+
+    @contextmanager
+    def progress(
+        self, remark: Callable[[Options], str] = lambda _: ""
+    ) -> Iterator[Callable[["viz.Progress"], None]]:
+        with own_stdout(), self.bar() as advance:
+
+            def show(state: "viz.Progress") -> None:
+                if not state.done:
+                    self._state(describe(state.settings))
+                    self._state(remark(state.settings))
+                advance(state.done, state.total)
+
+            yield show
 
     @contextmanager
     def bar(self) -> Iterator[Callable[[int, int], None]]:
@@ -136,9 +148,9 @@ class Reporter:
             yield lambda done, total: bar.update(task, completed=done, total=total)
 
     def _state(self, line: str) -> None:
-        if line != self._stated:
+        if line not in self._stated:
             self.say(line)
-            self._stated = line
+            self._stated.add(line)
 
 
 def describe(settings: Options) -> str:

@@ -1,7 +1,7 @@
 """Deep Dream's objectives: more of whatever the layers already see, or of something chosen."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
@@ -11,6 +11,8 @@ from torch import Tensor
 from cnnviz.ascent.pooled import Pooled
 from cnnviz.ascent.tiles import Patch
 from cnnviz.ascent.units import by_position
+
+LOUD_QUANTILE = 0.95
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +29,8 @@ class Amplified(Pooled):
     channels: Tensor | None = None
     #: For each layer, (features, channels) of unit length.
     guide: Mapping[str, Tensor] | None = None
+    #: For each layer, the weight of each channel's energy in the mean.
+    damping: Mapping[str, Tensor] = field(default_factory=dict)
     additive: ClassVar[bool] = True
 
     def pool(self, patch: Patch) -> list[Tensor]:
@@ -44,7 +48,15 @@ class Amplified(Pooled):
             return features[..., self.channels].float().mean(2)
         if self.guide is not None:
             return (features.float() @ self.guide[name].T).amax(2)
-        return features.float().square().mean(2)
+        energy = features.float().square()
+        return energy @ self.damping[name] if name in self.damping else energy.mean(2)
+
+
+def damping_for(output: Tensor) -> Tensor:
+    """Some networks have a few channels that dwarf the rest and mean little. This quiets them."""
+    energy = by_position(output)[0].float().square().mean(0)
+    ceiling = energy.quantile(LOUD_QUANTILE).clamp(min=1e-30)
+    return (ceiling / energy.clamp(min=ceiling)) ** 2 / len(energy)
 
 
 def guide_features(output: Tensor) -> Tensor:

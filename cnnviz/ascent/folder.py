@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL.Image import Image as Picture
 
 from cnnviz.media import writing
-from cnnviz.media.grid import grid, legible
+from cnnviz.media.grid import grid
 
 if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
@@ -28,8 +28,7 @@ class ResultFolder:
         self.path = Path(path)
         self._settings: dict[str, Any] = {}
         self._records: list[dict[str, Any]] = []
-        self._thumbnails: list[Picture] = []
-        self._captions: list[str] = []
+        self._cells: list[tuple[Picture, str]] = []
         self._columns: int | None = None
         files = (Path(each).resolve() for each in inputs)
         self._taken = {file.stem.casefold() for file in files if file.parent == self.path.resolve()}
@@ -56,15 +55,14 @@ class ResultFolder:
                 files["animation"] = file.with_suffix(".webp").name
                 writing.write_animation(outcome.animation, file.with_suffix(".webp"))
             self._records.append(files | outcome.record() | ({"settings": own} if own else {}))
-        for picture, caption in result.cells():
-            self._thumbnails.append(legible(picture))
-            self._captions.append(caption)
+        self._cells += result.thumbnails()
         self._columns = result.columns
 
     def finish(self) -> None:
         index = {"format": FORMAT, "settings": self._settings, "results": self._records}
         writing.write_json(index, self.path / INDEX)
-        sheet = grid(self._thumbnails, self._captions, columns=self._columns)
+        pictures, captions = zip(*self._cells, strict=True)
+        sheet = grid(pictures, captions, columns=self._columns)
         writing.write_picture(sheet, self.path / GRID, self._settings)
 
     def _unused_stem(self, unit: str) -> str:

@@ -55,13 +55,13 @@ class Pooled(Objective):
             worth = torch.autograd.grad(score.sum(), sums, materialize_grads=True)
         gradient = torch.zeros_like(x)
         for tile in tiles:
-            box = (..., *(cut.window for cut in tile))
-            window = x[box].detach().requires_grad_()
+            box = [cut.window for cut in tile]
+            window = x[:, :, *box].detach().requires_grad_()
             parts = self.pool(self.tiling.patch(read, window, tile))
             if worth is None:
                 gain = self.judge(parts)
                 score = score + gain
             else:
                 gain = torch.stack([(w * part).sum() for w, part in zip(worth, parts, strict=True)])
-            gradient[box] += gradient_of(gain * scale, window)
+            gradient[:, :, *box] += gradient_of(gain * scale, window)
         return score.detach(), gradient

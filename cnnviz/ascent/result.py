@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -111,6 +110,10 @@ class Result:
         """The pictures of the grid, each with its caption."""
         return list(zip(self.pictures(), (each.caption for each in self.outcomes), strict=True))
 
+    def thumbnails(self) -> list[tuple[Picture, str]]:
+        """The cells at the size that a grid shows them."""
+        return [(legible(picture), caption) for picture, caption in self.cells()]
+
     def grid(self, title: str = "", columns: int | None = None) -> Picture:
         pictures, captions = zip(*self.cells(), strict=True)
         return grid(pictures, captions, title=title, columns=columns or self.columns)
@@ -121,10 +124,13 @@ class Result:
 
         return score_plot(self.history, self.units)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes one picture, a labelled grid of several, or, without a suffix, a folder."""
+    def save(self, path: writing.PathLike, *, spare: Sequence[writing.PathLike] = ()) -> Path:
+        """Writes one picture, a labelled grid of several, or, without a suffix, a folder.
+
+        In a folder, no result takes the name of a file in `spare`.
+        """
         if writing.is_folder(path):
-            folder = ResultFolder(path)
+            folder = ResultFolder(path, spare)
             folder.add(self)
             folder.finish()
         elif len(self) == 1 and self.outcomes[0].animation and writing.can_move(path):
@@ -135,7 +141,7 @@ class Result:
             self.space.save_data([outcome.input for outcome in self.outcomes], Path(path))
         return Path(path)
 
-    def save_frames(self, path: str | os.PathLike[str]) -> Path:
+    def save_frames(self, path: writing.PathLike) -> Path:
         """Writes the climb as a GIF or WebP."""
         reels = [outcome.frames for outcome in self.outcomes]
         require(all(reels), "No frames were kept. Pass frames=True to keep them.")
@@ -146,7 +152,7 @@ class Result:
         writing.write_animation([self._frame(moment) for moment in moments], path, hold=1500)
         return Path(path)
 
-    def save_plot(self, path: str | os.PathLike[str]) -> Path:
+    def save_plot(self, path: writing.PathLike) -> Path:
         from cnnviz.media.plots import rendered
 
         writing.write_picture(rendered(self.plot()), path)

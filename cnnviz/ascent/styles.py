@@ -17,6 +17,8 @@ from cnnviz.network.layers import Layer
 CHUNK = 2048
 # Keeps a covariance's square root smooth where a direction has no variance.
 RIDGE = 1e-4
+# A painting of one flat colour has no covariance to measure against.
+FLATTEST = 0.1
 TINY = 1e-30
 
 
@@ -56,7 +58,11 @@ def gram_loss(actual: Moments, wanted: Moments, normalize: bool) -> Tensor:
     # Scaled before squaring, or small activations would underflow at the fourth power.
     scale = wanted.gram.diagonal().mean().clamp(min=TINY) if normalize else len(wanted.gram)
     error = ((actual.gram - wanted.gram) / scale).square().mean()
-    return error / (wanted.gram / scale).square().mean().clamp(min=TINY) if normalize else error
+    # Against the covariance: where features are never zero, their mean swamps the Gram matrix.
+    yardstick = (
+        (wanted.covariance / scale).square().mean().clamp(min=FLATTEST**2 / len(wanted.gram))
+    )
+    return error / yardstick if normalize else error
 
 
 def wasserstein_loss(actual: Moments, wanted: Moments, normalize: bool) -> Tensor:
@@ -67,7 +73,9 @@ def wasserstein_loss(actual: Moments, wanted: Moments, normalize: bool) -> Tenso
     spreads = actual.covariance.trace() + wanted.covariance.trace()
     distance = ((actual.mean - wanted.mean).square().sum() + spreads) / energy
     distance = distance - 2 * overlap.clamp(min=1e-14).sqrt().sum()
-    return distance if normalize else distance * energy / len(wanted.mean)
+    if normalize:
+        return distance / (wanted.covariance.trace() / energy).clamp(min=FLATTEST)
+    return distance * energy / len(wanted.mean)
 
 
 LOSSES = {"gram": gram_loss, "wasserstein": wasserstein_loss}
@@ -113,7 +121,7 @@ class Styled(Pooled):
     normalize: bool = True
 
     def pool(self, patch: Patch) -> list[Tensor]:
-        """Three sums for each region's each layer, then one for each content layer."""
+        """Three sums for each region's each layer, then one of three for each content layer."""
         sums, layers = [], self.tiling.layers
         for region in self.regions:
             for name in self.style_weights:
@@ -121,7 +129,10 @@ class Styled(Pooled):
                 sums += moment_sums(by_position(patch.raw[name])[0], weights, self.loss != "gram")
         for name in self.content_weights:
             wanted = self.content[name][:, :, *patch.place(layers[name])]
-            sums.append((patch[name] - wanted).square().sum())
+            actual, wanted = patch[name], wanted.float()
+            sums.append(
+                torch.stack([(actual * wanted).sum(), actual.square().sum(), wanted.square().sum()])
+            )
         return sums
 
     def judge(self, sums: list[Tensor]) -> Tensor:
@@ -132,17 +143,14 @@ class Styled(Pooled):
                 loss = LOSSES[self.loss](actual, region.wanted[name], self.normalize)
                 losses.append(region.share * weight * loss)
         for name, weight in self.content_weights.items():
-            losses.append(weight * next(taken) / self._content_sizes[name])
+            shared, actual, wanted = next(taken)
+            if self.normalize:
+                # Blind to overall gain, which is the painting's to set.
+                loss = 2 - 2 * shared / ((actual + TINY).sqrt() * (wanted + TINY).sqrt())
+            else:
+                loss = (actual - 2 * shared + wanted) / self.content[name].numel()
+            losses.append(weight * loss)
         return -torch.stack(losses).sum()[None]
-
-    @cached_property
-    def _content_sizes(self) -> dict[str, Any]:
-        return {
-            name: sum(row.float().square().sum() for row in maps.split(64, 2)) + TINY
-            if self.normalize
-            else maps.numel()
-            for name, maps in self.content.items()
-        }
 
 
 def moment_sums(features: Tensor, weights: Tensor | None, with_mean: bool = True) -> list[Tensor]:

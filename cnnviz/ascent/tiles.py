@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -67,9 +68,14 @@ class Tiling:
 
     def patch(self, read: Read, window: Tensor, tile: Sequence[Cut]) -> Patch:
         """The activations of the tile's core, given the pixels of its window."""
-        raw = dict(read(mirrored_to(window, self.least)))
+        wanted = [
+            max(self.least, extent + (self._overhang if cut.core_stop is None else 0))
+            for extent, cut in zip(window.shape[2:], tile, strict=True)
+        ]
+        raw = dict(read(mirrored_to(window, wanted)))
+        is_whole = all(cut.core_start == 0 and cut.core_stop is None for cut in tile)
         for name, layer in self.layers.items():
-            if layer.strides:
+            if layer.strides and not is_whole:
                 raw[name] = raw[name][:, :, *map(Cut.core_in_map, tile, layer.strides)]
         return Patch(raw, window, [range(c.core_start, c.core_stop or c.window.stop) for c in tile])
 
@@ -88,6 +94,12 @@ class Tiling:
             name: torch.cat([torch.cat(row, 3) for row in rows.values()], 2)
             for name, rows in shares.items()
         }
+
+    @cached_property
+    def _overhang(self) -> int:
+        """Unpadded layers drop the last pixels, unless the picture is mirrored past its end."""
+        spans = (span for layer in self.layers.values() for span in layer.spans)
+        return max((2 * s.stride for s in spans if s.start + s.size // 2 > s.stride), default=0)
 
     def _cuts(self, axis: int, extent: int, longest: int) -> list[Cut]:
         """Each window is the picture less whole strides, so that layers sample as before."""

@@ -27,11 +27,11 @@ def blurred(x: Tensor, sigma: float) -> Tensor:
     return x.contiguous()
 
 
-def mirrored_to(x: Tensor, least: int) -> Tensor:
-    """Mirrors each axis that is shorter than `least` out to that length."""
-    for dim, extent in enumerate(x.shape[2:], 2):
-        if extent < least:
-            folded = torch.arange(least, device=x.device) % (2 * extent)
+def mirrored_to(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Extends each axis to the length given, by mirroring past its end."""
+    for dim, (extent, wanted) in enumerate(zip(x.shape[2:], size, strict=True), 2):
+        if extent < wanted:
+            folded = torch.arange(wanted, device=x.device) % (2 * extent)
             x = x.index_select(dim, torch.minimum(folded, 2 * extent - 1 - folded))
     return x
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from cnnviz.ascent.amplification import Amplified, guide_features
+from cnnviz.ascent.amplification import Amplified, damping_for, guide_features
 from cnnviz.ascent.constraints import Constraints, require_count
 from cnnviz.ascent.job import working
 from cnnviz.ascent.loop import Stage
@@ -144,7 +144,11 @@ class Dreamer(PhotoMethod):
 
     def _objective(self, sample: Tensor, size: Sequence[int]) -> Amplified:
         """Each of several layers is scaled by its score on the sample, so that all have a say."""
-        plain = Amplified(self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide)
+        seen = next(self.tiling.patches(self.network, sample)).raw
+        damping = {name: damping_for(output) for name, output in seen.items()}
+        plain = Amplified(
+            self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide, damping
+        )
         weights = dict(self._weights)
         for name in weights if len(weights) > 1 else ():
             alone = replace(plain, weights={name: 1.0}).measure(self.network, sample)

@@ -1,7 +1,7 @@
 """Inputs that a model is sure of, and wrong about."""
 
 import math
-import os
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -72,9 +72,9 @@ class Fooling(Result):
             ]
         return cells
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
+    def save(self, path: writing.PathLike, *, spare: Sequence[writing.PathLike] = ()) -> Path:
         check_lossless(path)
-        return super().save(path)
+        return super().save(path, spare=spare)
 
 
 def fool(

@@ -48,11 +48,12 @@ def maximize(
     `Result.save_frames`. Ctrl-C raises `Interrupted`, which holds the result so far.
     """
     space = require_model(model).space
-    steps = steps_for(quality, steps, default_steps(space))
     device = hardware.pick_device(device, model.module)
     with working(device, seed):
         objective = as_objective(objective).bind(model)
         units = objective.units(model)
+        layers = [model.layer(name) for name in objective.layers]
+        steps = steps_for(quality, steps, default_steps(space, layers))
         network = Network(model, objective.layers, device, precision)
         sources = sources_in(start, space, len(units))
         if size is None:
@@ -61,9 +62,7 @@ def maximize(
             size = resolve_size(size, space.size_of(sources[0]) if sources else space.size)
         _require_room(network, size, len(units))
         crop = plan_crop(objective, network, size)
-        recipe = Recipe.chosen(
-            space, objective, network.layers.values(), crop.field_size, steps, constraints
-        )
+        recipe = Recipe.chosen(space, objective, layers, crop.field_size, steps, constraints)
         settings = {
             "method": "maximize",
             **network.settings(size),

@@ -19,6 +19,8 @@ from cnnviz.spaces.base import Subject
 STEPS = {"draft": 24, "standard": 120, "best": 400}
 # Steps on a small input cost next to nothing, and each of its views is noisier.
 SMALL_INPUT, SMALL_INPUT_STEPS = 64 * 64, {"draft": 60, "standard": 300, "best": 900}
+# An early layer's steps are cheap too, and its many small motifs take longer to fit together.
+SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 160, "best": 500}
 WAKING_LEAK = 0.25
 FAINTEST = 0.5
 PENALTIES = ("l1", "l2", "tv", "blur")
@@ -109,8 +111,10 @@ class Recipe:
         ]
 
 
-def default_steps(space: Space) -> Mapping[str, int]:
-    return SMALL_INPUT_STEPS if math.prod(space.size) <= SMALL_INPUT else STEPS
+def default_steps(space: Space, layers: Collection[Layer]) -> Mapping[str, int]:
+    if math.prod(space.size) <= SMALL_INPUT:
+        return SMALL_INPUT_STEPS
+    return SMALL_FIELD_STEPS if _widest_field(layers) <= SMALL_FIELD else STEPS
 
 
 def _subject(objective: Objective, layers: Collection[Layer]) -> Subject:
@@ -122,6 +126,9 @@ def _subject(objective: Objective, layers: Collection[Layer]) -> Subject:
 
 def _reach(layers: Collection[Layer]) -> float:
     """From 0.4 to 1. Slow waves mean little to a layer that sees only a few pixels."""
-    fields = [layer.receptive_field for layer in layers]
-    widest = max((math.inf if isinstance(each, str) else max(each) for each in fields), default=50)
-    return round(min(1.0, max(0.4, math.log(widest, 50))), 2)
+    return round(min(1.0, max(0.4, math.log(_widest_field(layers), 50))), 2)
+
+
+def _widest_field(layers: Collection[Layer]) -> float:
+    fields = (layer.receptive_field for layer in layers)
+    return max((math.inf if isinstance(f, str) else max(f) for f in fields), default=math.inf)

@@ -19,6 +19,7 @@ from cnnviz.ascent.styles import LOSSES, Moments, Styled
 from cnnviz.canvas.dice import Dice
 from cnnviz.canvas.resampling import resized
 from cnnviz.errors import require, require_choice
+from cnnviz.media.colour import with_palette
 from cnnviz.media.reading import PictureLike, name_of, read_picture
 from cnnviz.methods import paintings
 from cnnviz.methods.effort import shares, steps_for
@@ -29,11 +30,15 @@ from cnnviz.network import trunk
 from cnnviz.network.model import Model
 
 #: Steps at a long side of 512. Each halving of the side takes more, and each doubling fewer.
-STEPS = {"draft": 15, "standard": 50, "best": 200}
+STEPS = {"draft": 15, "standard": 42, "best": 200}
 MORE_PER_HALVING = 1.7
 COARSEST = 128
-STYLE_WEIGHT = {"gram": 10.0, "wasserstein": 10.0}
+STYLE_WEIGHT = {"gram": 3.3, "wasserstein": 10.0}
 DEFAULTS = {"canvas": "fourier", "falloff": 0.5, "decorrelate": False}
+STARTS = ("tinted", "photo", "noise", "painting")
+# The coarser scales, which lay out the large shapes, leave this much of a painting out all round.
+# Whatever lies along its edges, a frame or bare canvas, would be drawn along the result's.
+RIM = 0.05
 START_NOISE = 0.1
 
 
@@ -48,7 +53,7 @@ class Stylist(PhotoMethod):
     #: The painting's long side over the result's. Smaller gives finer strokes.
     style_scale: float = 1.0
     loss: str = "gram"
-    #: "photo", "noise", "painting" or a picture.
+    #: "tinted" (the photo in the painting's palette), "photo", "noise", "painting" or a picture.
     start: PictureLike | None = None
     #: The number of sizes, each twice the last. 1 works at the final size alone.
     scales: int | None = None
@@ -68,7 +73,7 @@ class Stylist(PhotoMethod):
         self._paintings = paintings.as_paintings(self.painting)
         self._pictures = [read_picture(each.picture) for each in self._paintings]
         self._masks = [None if p.mask is None else read_picture(p.mask) for p in self._paintings]
-        named_start = isinstance(self.start, str) and self.start in ("photo", "noise", "painting")
+        named_start = isinstance(self.start, str) and self.start in STARTS
         self._start_picture = (
             None if named_start or self.start is None else read_picture(self.start)
         )
@@ -105,10 +110,10 @@ class Stylist(PhotoMethod):
         if source is not None:
             return super()._read(source)
         require(self.mask is None and not self.keep_colours, "A mask or kept colours need a photo.")
-        require(str(self.start) != "photo", "There is no photo to start from.")
+        require(str(self.start) not in ("photo", "tinted"), "There is no photo to start from.")
         own = self._pictures[0].size[::-1]
         size = self._size_for(own if self.size else scaled(own, self.LONG_SIDE / max(own)))
-        return Photo("", Image.new("RGB", size[::-1], "grey"), size)
+        return Photo("", Image.new("RGB", (size[1], size[0]), "grey"), size)
 
     def _make(self, photo: Photo) -> Result:
         plan = self._plan(photo.size)
@@ -155,7 +160,9 @@ class Stylist(PhotoMethod):
 
     def _objective(self, photo: Photo, x: Tensor) -> Styled:
         size = x.shape[2:]
-        styles = self._analysed(max(1, round(max(size) * self.style_scale)))
+        styles = self._analysed(
+            max(1, round(max(size) * self.style_scale)), 0 if size == photo.size else RIM
+        )
         masks = [None if mask is None else mask[0] for mask in self._style_masks(size)]
         content = self._content_weights if photo.name else {}
         style, strength = self._style_weights, self.strength
@@ -172,12 +179,13 @@ class Stylist(PhotoMethod):
             self.normalize,
         )
 
-    def _analyse(self, long_side: int) -> list[dict[str, Moments]]:
+    def _analyse(self, long_side: int, rim: float) -> list[dict[str, Moments]]:
         layers, styles = list(self._style_weights), []
         for picture in self._pictures:
             size = scaled(picture.size[::-1], long_side / max(picture.size))
             self._require_room(size)
             x = self._pixels(picture, size)
+            x = x[:, :, *(slice(round(rim * n), n - round(rim * n)) for n in size)]
             styles.append(paintings.measure_style(self.tiling, self.network, layers, x))
         return styles
 
@@ -192,7 +200,11 @@ class Stylist(PhotoMethod):
         return paintings.covered(regions) * (1 if mask is None else mask)
 
     def _start_choice(self, photo: Photo) -> PictureLike:
-        return ("photo" if photo.name else "noise") if self.start is None else self.start
+        if self.start is not None:
+            return self.start
+        if not photo.name:
+            return "noise"
+        return "tinted" if len(self._paintings) == 1 else "photo"
 
     def _first_guess(self, photo: Photo, original: Tensor) -> Tensor:
         if self._start_picture:
@@ -201,6 +213,8 @@ class Stylist(PhotoMethod):
         if choice == "photo":
             return original
         painting = self.space.read(self._pictures[0], photo.size)[None].to(self._device)
+        if choice == "tinted":
+            return with_palette(original, painting)
         if choice == "painting":
             return painting
         # Grain of every size, so that some survives down to the coarsest scale.

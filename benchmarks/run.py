@@ -1,0 +1,38 @@
+"""Runs cnnviz beside its peers, and writes a table and a sheet for each suite into out/.
+
+Run nothing else meanwhile. All suites together take about an hour on two cores.
+"""
+
+import argparse
+from pathlib import Path
+
+import digits
+import filters
+import photos
+from harness import OUT, hardware
+
+SUITES = {
+    "filters": filters.compare,
+    "digits": digits.measure,
+    "style": photos.compare_style,
+    "dream": photos.compare_dream,
+    "large": photos.measure_large,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help=", ".join(SUITES))
+    parser.add_argument("--data", type=Path, default=Path("../shared/data"), help="see the docs")
+    job = parser.parse_args()
+    if unknown := set(job.suites) - set(SUITES):
+        parser.error(f"no suite named {', '.join(unknown)}")
+    OUT.mkdir(exist_ok=True)
+    for name in job.suites or SUITES:
+        report = f"## {name}\n\n{hardware()}\n\n{SUITES[name](job.data.resolve())}\n"
+        (OUT / f"{name}.md").write_text(report)
+        print(report, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+from typing import Any
+
+import click
+
+import cnnviz as viz
+from cnnviz_cli import options, parsing
+from cnnviz_cli.photos import run_on_photos
+
+EXAMPLES = """\b
+Examples:
+  cnnviz dream sky.jpg
+  cnnviz dream sky.jpg --layer Mixed_6a --strength 0.6 --size full -o print.png
+  cnnviz dream sky.jpg --guide cat.jpg --mask clouds.png
+  cnnviz dream sky.jpg --zoom 60 -o zoom.webp
+  cnnviz dream holiday/ -o dreams/
+"""
+
+
+@click.command(epilog=EXAMPLES)
+@click.argument("photos", nargs=-1, required=True, type=click.Path(readable=False))
+@options.model(default="inception_v3")
+@options.weighted_layers("--layer", help="A layer to amplify.")
+@options.filters
+@options.classes
+@options.file("--guide", help="Dream of what the layer sees in this picture.")
+@options.count("--octaves", help="The number of scales. More give larger shapes.")
+@options.count("--zoom", help="Go on to make this many frames of a zoom, as a GIF or WebP.")
+@options.on_photos
+def dream(photos: tuple[str, ...], **chosen: Any) -> None:
+    """Make a network exaggerate what it sees in photos, or in a folder of them."""
+    chosen["layer"] = dict(chosen["layer"]) or None
+    for name in ("filters", "classes"):
+        chosen[name] = parsing.chosen(chosen[name])
+    guide, suffix = (
+        [chosen["guide"]] if chosen["guide"] else [],
+        ".gif" if chosen["zoom"] else ".png",
+    )
+    run_on_photos(
+        viz.Dreamer.with_options, "dream", photos, chosen, other_inputs=guide, suffix=suffix
+    )

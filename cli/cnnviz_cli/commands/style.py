@@ -1,0 +1,60 @@
+import itertools
+from typing import Any
+
+import click
+
+import cnnviz as viz
+from cnnviz.choices import STYLE_LOSSES
+from cnnviz_cli import options, parsing
+from cnnviz_cli.photos import run_on_photos
+
+EXAMPLES = """\b
+Examples:
+  cnnviz style me.jpg --style scream.jpg
+  cnnviz style me.jpg --style wave.jpg:2 --style night.jpg --keep-colours
+  cnnviz style me.jpg --style night.jpg --style-mask sky.png --style wave.jpg
+  cnnviz style --style night.jpg --size 768x512 -o texture.png
+"""
+
+
+@click.command(epilog=EXAMPLES)
+@click.argument("photos", nargs=-1, type=click.Path(readable=False))
+@options.model(default="vgg16")
+@click.option(
+    "--style",
+    "styles",
+    type=parsing.WEIGHTED,
+    metavar="FILE[:WEIGHT]",
+    multiple=True,
+    required=True,
+    help="A painting. Repeat to blend several.",
+)
+@options.file(
+    "--style-mask",
+    "style_masks",
+    multiple=True,
+    help="White where a painting applies: the first mask for the first --style, and so on.",
+)
+@options.number("--style-scale", "FACTOR", "The painting's size over the result's.")
+@options.option("--loss", type=click.Choice(STYLE_LOSSES), help="How statistics are compared.")
+@options.file("--start", help="tinted, photo, noise, painting, or a picture to start from.")
+@options.count("--scales", help="The number of sizes to work at, each twice the last.")
+@options.weighted_layers("--style-layer", "style_layers", help="A layer for style.")
+@options.weighted_layers("--content-layer", "content_layers", help="A layer for content.")
+@options.option("--normalize/--no-normalize", help="Off, losses and weights are the paper's own.")
+@options.on_photos
+def style(
+    photos: tuple[str, ...],
+    styles: tuple[tuple[str, float], ...],
+    style_masks: tuple[str, ...],
+    **chosen: Any,
+) -> None:
+    """Paint photos in a painting's manner. With no photo, make its texture."""
+    if len(style_masks) > len(styles):
+        raise click.UsageError("There are more --style-mask options than --style options.")
+    pairs = itertools.zip_longest(styles, style_masks)
+    chosen["painting"] = [viz.Painting(path, weight, mask) for (path, weight), mask in pairs]
+    for name in ("style_layers", "content_layers"):
+        chosen[name] = dict(chosen[name]) or None
+    others = [*(path for path, _ in styles), *style_masks]
+    run_on_photos(viz.Stylist.with_options, "style", photos, chosen, other_inputs=others)
