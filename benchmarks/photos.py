@@ -1,6 +1,7 @@
 """Style transfer and Deep Dream: cnnviz against neural-style and neural-dream, and at full size."""
 
 import time
+from itertools import pairwise
 from statistics import median
 
 from PIL import Image
@@ -93,7 +94,7 @@ def compare_dream(data):
             **{"layer": RELU4_3, "size": size, "octaves": 1, "steps": 20, "device": "cpu"},
             progress=lambda _: times.append(time.perf_counter()),
         )
-        return median(after - before for before, after in zip(times[2:-2], times[3:], strict=False))
+        return median(after - before for before, after in pairwise(times[2:-1]))
 
     short, long = theirs(5), theirs(50)
     their_pair, our_pair = (long.seconds - short.seconds) / 45, our_step(512) + our_step(307)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import torch
@@ -71,6 +71,7 @@ class Job:
         frames = [self._frames(start)]
         self.report()
         before = self.score(objective, space.valid(start))
+        hardware.release_memory()
         try:
             for x, scores in ascend(self.network, stages, start, dice, mask):
                 history.append(scores)
@@ -123,7 +124,10 @@ class Job:
     def score(self, objective: Objective, x: Tensor) -> Tensor:
         with torch.no_grad():
             if isinstance(objective, Pooled):
-                return objective.measure(self.network.exact, x).cpu()
+                hardware.release_memory()
+                # Float32 takes twice the memory, and the plain model makes copies besides.
+                tiling = replace(objective.tiling, side=objective.tiling.side * 3 // 4)
+                return replace(objective, tiling=tiling).measure(self.network.exact, x).cpu()
             return objective.score(Activations(self.network.exact(x), x)).cpu()
 
     def _frames(self, x: Tensor) -> list[Picture]:

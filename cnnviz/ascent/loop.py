@@ -14,6 +14,7 @@ from cnnviz.canvas.dice import Dice
 from cnnviz.canvas.resampling import resized
 from cnnviz.canvas.transforms import Transform
 from cnnviz.network.gates import gates
+from cnnviz.network.hardware import release_memory
 from cnnviz.network.prepared import Network
 
 # Keeps float16 gradients clear of underflow.
@@ -48,6 +49,7 @@ def ascend(
     for stage in stages:
         rules, size = stage.constraints, tuple(stage.size or start.shape[2:])
         if size != x.shape[2:]:
+            release_memory()
             x, origin = carried(x, start, size), _start_at(start, size)
         masked = _masking(origin, mask)
         views = rules.views(size, dice, stage.steps, None if stage.is_photo else blank)
@@ -61,7 +63,7 @@ def ascend(
                 slope -= gradient_of(penalty.score(Activations({}, masked(free))), free)
             # One name for each form in turn, so that a large picture's copies do not pile up.
             slope = canvas.slope(x, slope)
-            slope = stepper(slope)
+            slope = stepper(slope, scores)
             x = rules.tidied(canvas.move(x, slope), origin, step, blank)
             del free, slope
             yield masked(x), scores

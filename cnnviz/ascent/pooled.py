@@ -10,6 +10,7 @@ from torch import Tensor
 
 from cnnviz.ascent.objectives import Activations, Objective, gradient_of
 from cnnviz.ascent.tiles import Patch, Read, Tiling
+from cnnviz.network.hardware import release_memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,4 +65,6 @@ class Pooled(Objective):
             else:
                 gain = torch.stack([(w * part).sum() for w, part in zip(worth, parts, strict=True)])
             gradient[:, :, *box] += gradient_of(gain * scale, window)
+        if len(tiles) > 1:
+            release_memory()
         return score.detach(), gradient

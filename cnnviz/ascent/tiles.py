@@ -15,10 +15,6 @@ from cnnviz.network.layers import Layer
 
 Read = Callable[[Tensor], Mapping[str, Tensor]]
 
-# The most context that a tile gets on each side. Tiles are exact for layers that see no further;
-# for the rest, what lies beyond carries almost no weight.
-WIDEST_HALO = 112
-
 
 @dataclass(frozen=True)
 class Cut:
@@ -58,6 +54,9 @@ class Tiling:
     side: int
     #: Anything narrower is mirrored out to this, the least that the layers take.
     least: int = 1
+    #: The most context that a tile gets on each side. Tiles are exact for layers that see no
+    #: further; for the rest, what lies beyond carries little weight.
+    halo: int = 112
 
     def tiles(self, size: Sequence[int]) -> list[tuple[Cut, ...]]:
         # A strip has room to spare across, so its tiles can be longer.
@@ -80,10 +79,9 @@ class Tiling:
         return Patch(raw, window, [range(c.core_start, c.core_stop or c.window.stop) for c in tile])
 
     def patches(self, read: Read, x: Tensor) -> Iterator[Patch]:
+        look = torch.no_grad()(self.patch)
         for tile in self.tiles(x.shape[2:]):
-            with torch.no_grad():
-                patch = self.patch(read, x[:, :, *(cut.window for cut in tile)], tile)
-            yield patch
+            yield look(read, x[:, :, *(cut.window for cut in tile)], tile)
 
     def whole_maps(self, read: Read, x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
         shares: dict[str, dict[int, list[Tensor]]] = {name: {} for name in names}
@@ -120,6 +118,6 @@ class Tiling:
         before, after = 0, 0
         for span in spans:
             centre = span.start + span.size // 2 if span else 0
-            reach = min(span.size // 2 + 1, WIDEST_HALO) if span else WIDEST_HALO
+            reach = min(span.size // 2 + 1, self.halo) if span else self.halo
             before, after = max(before, reach - centre), max(after, reach + centre)
         return before, max(after, self.least)

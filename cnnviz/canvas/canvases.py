@@ -3,6 +3,7 @@
 The input itself is always the state, in 0..1. A canvas says how a gradient looks in its own
 coordinates (`slope`) and what a step in them does to the input (`move`). That is the same climb
 as optimizing those coordinates directly, but any constraint can act on the input between steps.
+Both overwrite the gradient or step that they are given, to spare a large picture the copies.
 """
 
 import math
@@ -43,8 +44,7 @@ class PixelCanvas:
 
     def slope(self, x: Tensor, gradient: Tensor) -> Tensor:
         if self.soft:
-            inside = x.clamp(EDGE, 1 - EDGE)
-            gradient = 4 * gradient * inside * (1 - inside)
+            gradient *= x.clamp(EDGE, 1 - EDGE).sub_(0.5).square_().mul_(-4).add_(1)  # 4x(1 - x)
         return gradient if self.colours is None else _mixed(self.colours, gradient)
 
     def move(self, x: Tensor, step: Tensor) -> Tensor:
@@ -79,10 +79,10 @@ class FourierCanvas(PixelCanvas):
 
     def slope(self, x: Tensor, gradient: Tensor) -> Tensor:
         spectrum = torch.fft.rfftn(super().slope(x, gradient), dim=self.axes, norm="ortho")
-        return torch.view_as_real(spectrum) * self.gain
+        return torch.view_as_real(spectrum).mul_(self.gain)
 
     def move(self, x: Tensor, step: Tensor) -> Tensor:
-        spectrum = torch.view_as_complex(step * self.gain)
+        spectrum = torch.view_as_complex(step.mul_(self.gain))
         return super().move(x, torch.fft.irfftn(spectrum, self.size, self.axes, norm="ortho"))
 
 

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import Tensor
 
 from cnnviz.ascent.amplification import Amplified, damping_for, guide_features
-from cnnviz.ascent.constraints import Constraints, require_count
+from cnnviz.ascent.constraints import require_count
 from cnnviz.ascent.job import working
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.optimizers import Gradient
@@ -31,7 +31,6 @@ OCTAVE = 1.5
 COARSEST = 1.0
 RATE = 0.012
 SOFTNESS = 0.4
-DEFAULTS = {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": 32.0}
 
 ZOOM_LONG_SIDE, ZOOM_PER_FRAME, ZOOM_EFFORT, MOST_ZOOM_FRAMES = 512, 1.035, 1 / 6, 1000
 
@@ -55,11 +54,13 @@ class Dreamer(PhotoMethod):
 
     NAME = "dream"
     LONG_SIDE = 1024
+    DEFAULTS: ClassVar = {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": 32.0}
+    # The picture shifts under the tiles at every step, so they need less context.
+    HALO = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
-        self._constraints = Constraints.chosen(DEFAULTS, self.constraints)
         with working(self._device, self.seed):
             self._weights = self._layer_weights()
             self._channels = self._chosen_channels()
@@ -110,7 +111,6 @@ class Dreamer(PhotoMethod):
         job = self._job(
             photo,
             steps,
-            self._constraints,
             layers=self._weights,
             channels=None if self._channels is None else self._channels.tolist(),
             octaves=len(sizes),
@@ -120,7 +120,7 @@ class Dreamer(PhotoMethod):
         )
         frame_steps, more_frames = math.ceil(steps * ZOOM_EFFORT), (self.zoom or 1) - 1
         job.total += frame_steps * more_frames
-        start = self._start(photo, self._constraints)
+        start = self._start(photo)
         objective = self._objective(resized(start, sizes[0]), photo.size)
         stages = self._stages(objective, sizes, steps)
         first = self._climb(job, photo, objective, stages, start, mask=self._mask_for(photo.size))

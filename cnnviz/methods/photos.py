@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from PIL.Image import Image as Picture
@@ -32,7 +32,7 @@ from cnnviz.network.prepared import Network
 from cnnviz.spaces.image import Image, covering
 
 # What one tile's activations may take on a CPU. An accelerator gets a share of its free memory.
-TILE_BYTES = 450e6
+TILE_BYTES = 300e6
 COPIES_OF_PHOTO = 12
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 
@@ -76,6 +76,8 @@ class PhotoMethod(ABC):
     #: The word for a result, and the long side that a photo is capped at by default.
     NAME = ""
     LONG_SIDE = 0
+    HALO = Tiling.halo
+    DEFAULTS: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def with_options(cls, model: Model, **options: Any) -> Self:
@@ -91,6 +93,7 @@ class PhotoMethod(ABC):
         if not isinstance(space, Image):
             raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
         self.space = space
+        self._constraints = Constraints.chosen(self.DEFAULTS, self.constraints)
         self._device = hardware.pick_device(self.device, self.model.module)
         self._mask = None if self.mask is None else read_picture(self.mask)
         if self.size is not None:
@@ -128,7 +131,7 @@ class PhotoMethod(ABC):
         self.network.layers_at([side + self._least for side in self.space.size])
         budget = TILE_BYTES if self._device.type == "cpu" else hardware.free_bytes(self._device) / 8
         side = self.tile or round(math.sqrt(budget / self.network.bytes_for((1, 1))))
-        self.tiling = Tiling(self.network.layers, max(side, self._least), self._least)
+        self.tiling = Tiling(self.network.layers, max(side, self._least), self._least, self.HALO)
 
     def _takes(self, size: Sequence[int]) -> bool:
         try:
@@ -157,9 +160,11 @@ class PhotoMethod(ABC):
         needed = COPIES_OF_PHOTO * 4 * self.space.channels * math.prod(size)
         hardware.require_memory(needed, self._device, "Choose a smaller --size.")
 
-    def _start(self, photo: Photo, constraints: Constraints) -> Tensor:
-        x = self._pixels(photo.picture)
-        return self.space.valid(luminance(x).expand_as(x)) if constraints.grey else x
+    def _start(self, photo: Photo) -> Tensor:
+        return self._greyed(self._pixels(photo.picture))
+
+    def _greyed(self, x: Tensor) -> Tensor:
+        return self.space.valid(luminance(x).expand_as(x)) if self._constraints.grey else x
 
     def _pixels(self, picture: Picture, size: Sequence[int] | None = None) -> Tensor:
         """A batch of one, as the model takes it."""
@@ -172,14 +177,14 @@ class PhotoMethod(ABC):
         sizes = [scaled(size, factor) for factor in factors]
         return [each for each in sizes[:-1] if min(each) >= self._least] + sizes[-1:]
 
-    def _job(self, photo: Photo, steps: int, constraints: Constraints, **settings: Any) -> Job:
+    def _job(self, photo: Photo, steps: int, **settings: Any) -> Job:
         settings = {
             "method": self.NAME,
             **self.network.settings(photo.size),
             **{"quality": self.quality, "steps": steps, "seed": int(self.seed)},
             "keep_colours": self.keep_colours,
             **({} if self.mask is None else {"mask": name_of(self.mask)}),
-            **constraints.settings(),
+            **self._constraints.settings(),
             **settings,
         }
         if self.size is None and photo.size != photo.own_size:

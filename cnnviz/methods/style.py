@@ -4,16 +4,17 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints, require_count
+from cnnviz.ascent.constraints import require_count
 from cnnviz.ascent.job import working
+from cnnviz.ascent.lbfgs import LBFGS
 from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.optimizers import LBFGS, Adam, Optimizer
+from cnnviz.ascent.optimizers import Adam, Optimizer
 from cnnviz.ascent.result import Result
 from cnnviz.ascent.styles import LOSSES, Moments, Styled
 from cnnviz.canvas.dice import Dice
@@ -34,7 +35,6 @@ STEPS = {"draft": 15, "standard": 42, "best": 200}
 MORE_PER_HALVING = 1.7
 COARSEST = 128
 STYLE_WEIGHT = {"gram": 3.3, "wasserstein": 10.0}
-DEFAULTS = {"canvas": "fourier", "falloff": 0.5, "decorrelate": False}
 STARTS = ("tinted", "photo", "noise", "painting")
 # The coarser scales, which lay out the large shapes, leave this much of a painting out all round.
 # Whatever lies along its edges, a frame or bare canvas, would be drawn along the result's.
@@ -65,11 +65,11 @@ class Stylist(PhotoMethod):
 
     NAME = "style"
     LONG_SIDE = 512
+    DEFAULTS: ClassVar = {"canvas": "fourier", "falloff": 0.5, "decorrelate": False}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
-        self._constraints = Constraints.chosen(DEFAULTS, self.constraints)
         self._paintings = paintings.as_paintings(self.painting)
         self._pictures = [read_picture(each.picture) for each in self._paintings]
         self._masks = [None if p.mask is None else read_picture(p.mask) for p in self._paintings]
@@ -120,7 +120,6 @@ class Stylist(PhotoMethod):
         job = self._job(
             photo,
             sum(plan.values()),
-            self._constraints,
             paintings=[painting.settings() for painting in self._paintings],
             style_layers=self._style_weights,
             content_layers=self._content_weights if photo.name else {},
@@ -129,8 +128,8 @@ class Stylist(PhotoMethod):
             **{key: getattr(self, key) for key in ("strength", "style_scale", "loss", "normalize")},
         )
         job.report()
-        original, mask = self._start(photo, self._constraints), self._changeable(photo.size)
-        start = self._first_guess(photo, original)
+        original, mask = self._start(photo), self._changeable(photo.size)
+        start = self._greyed(self._first_guess(photo, original))
         if mask is not None and start is not original:
             start = original.lerp(start, mask)
         final = self._objective(photo, original)

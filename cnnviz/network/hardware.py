@@ -98,15 +98,22 @@ def recycling_memory() -> Iterator[None]:
     By default it hands large blocks back to the kernel, and every step pays to fault them in
     again. Afterwards the limits are the ones that glibc settles on by itself under such a load.
     """
-    if platform.libc_ver()[0] != "glibc":
-        yield
-        return
-    libc, trim_threshold, mmap_threshold = ctypes.CDLL(None), -1, -3
-    libc.mallopt(trim_threshold, 2**31 - 1)
-    libc.mallopt(mmap_threshold, 160 << 20)
+    trim_threshold, mmap_threshold = -1, -3
+    _glibc("mallopt", trim_threshold, 2**31 - 1)
+    _glibc("mallopt", mmap_threshold, 128 << 20)
     try:
         yield
     finally:
-        libc.mallopt(trim_threshold, 64 << 20)
-        libc.mallopt(mmap_threshold, 32 << 20)
-        libc.malloc_trim(0)
+        _glibc("mallopt", trim_threshold, 64 << 20)
+        _glibc("mallopt", mmap_threshold, 32 << 20)
+        release_memory()
+
+
+def release_memory() -> None:
+    """Hands back what `recycling_memory` has kept, for when the sizes of things change."""
+    _glibc("malloc_trim", 0)
+
+
+def _glibc(function: str, *args: int) -> None:
+    if platform.libc_ver()[0] == "glibc":
+        getattr(ctypes.CDLL(None), function)(*args)

@@ -156,5 +156,5 @@ def test_adam_agrees_with_torch():
     for slope in torch.randn(10, 5):
         x.grad = slope
         reference.step()
-        moved += stepper(slope)
+        moved += stepper(slope, None)
     torch.testing.assert_close(moved, x.detach())

@@ -15,7 +15,7 @@ COLOURS = colour_axes(3, decorrelate=True, grey=False)
 def test_the_slope_is_the_gradient_in_the_canvas_coordinates(soft):
     canvas, x = PixelCanvas(COLOURS, soft=soft), 0.2 + 0.6 * torch.rand(2, 3, 5, 7)
     gradient, step = torch.randn_like(x), torch.zeros_like(x, requires_grad=True)
-    (expected,) = torch.autograd.grad(canvas.move(x, step), step, gradient)
+    (expected,) = torch.autograd.grad(canvas.move(x, step.clone()), step, gradient)
     torch.testing.assert_close(canvas.slope(x, gradient), expected)
 
 
@@ -23,7 +23,7 @@ def test_the_slope_is_the_gradient_in_the_canvas_coordinates(soft):
 def test_a_flat_fourier_canvas_moves_along_the_gradient(size):
     canvas, x = FourierCanvas(size, CPU, falloff=0), torch.full((1, 2, *size), 0.5)
     gradient = torch.randn_like(x) / 100
-    torch.testing.assert_close(canvas.move(x, canvas.slope(x, gradient)) - x, gradient / 2)
+    torch.testing.assert_close(canvas.move(x, canvas.slope(x, gradient.clone())) - x, gradient / 2)
 
 
 def test_fourier_steps_fall_as_one_over_frequency():
