@@ -40,5 +40,9 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')[:300]}"
 
 
+def damaged(path: object, error: Exception) -> Error:
+    return Error(f"Cannot read {path}: it is truncated, or not a checkpoint. {first_line(error)}")
+
+
 def shape_text(shape: Iterable[int]) -> str:
     return "x".join(map(str, shape))

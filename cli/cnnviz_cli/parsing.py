@@ -5,11 +5,10 @@ import itertools
 import re
 from collections.abc import Callable, Iterable
 from fractions import Fraction
+from pathlib import Path
 from typing import Any
 
 import click
-
-from cnnviz.errors import Error
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -21,8 +20,6 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value) if isinstance(value, str) else value
-        except Error:
-            raise
         except (ValueError, SyntaxError, ZeroDivisionError):
             self.fail(f"{value!r} should look like {self._example}.", param, ctx)
 
@@ -59,11 +56,7 @@ def _numbers(kind: Callable[[str], Any], separators: str) -> Callable[[str], tup
 
 
 def _extra_input(text: str) -> object:
-    if not text.endswith(".npy"):
-        return ast.literal_eval(text)
-    from cnnviz.media.arrays import read_array
-
-    return read_array(text, keep_integers=True)
+    return Path(text) if text.endswith(".npy") else ast.literal_eval(text)
 
 
 def _weighted(text: str) -> tuple[str, float]:
@@ -80,6 +73,10 @@ CLASSES = Parsed("list", _units(names=True), "flamingo, 0-9,130 or all")
 SHAPE = Parsed("CxHxW", _numbers(int, "[xX,]"), "1x28x28")
 POSITION = Parsed("Y,X", _numbers(int, ","), "3,5")
 FLOATS = Parsed("numbers", _numbers(float, ","), "0.5 or 0.485,0.456,0.406")
+
+
+def is_several(units: Any) -> bool:
+    return units is ALL or len(list(itertools.islice(units, 2))) > 1
 
 
 def chosen(units: object) -> Any:

@@ -26,7 +26,6 @@ def run_on_photos(
     """Prepares the method once. Of several photos, one that fails does not stop the rest."""
     from cnnviz.ascent.folder import ResultFolder
     from cnnviz.media import writing
-    from cnnviz.media.grid import grid
 
     reporter, photos = session.Reporter(chosen.pop("quiet")), _expanded(named)
     several = len(photos) > 1 or any(Path(each).is_dir() for each in named)
@@ -49,11 +48,12 @@ def run_on_photos(
         outputs.save(lambda: make(photos[0] if photos else None))
         return
     folder = ResultFolder(outputs.main, outputs.inputs) if writing.is_folder(outputs.main) else None
-    sheet, problems = [], []
+    sheet: list[viz.Result] = []
+    problems = []
 
     def keep(result: viz.Result) -> None:
         if folder is None:
-            sheet.extend(result.thumbnails())
+            sheet.append(result.shrunk())
         else:
             folder.add(result)
 
@@ -72,8 +72,8 @@ def run_on_photos(
         if folder:
             folder.finish()
         elif sheet:
-            pictures, captions = zip(*sheet, strict=True)
-            writing.write_picture(grid(pictures, captions), outputs.main)
+            joined = viz.Result.joined(sheet)
+            writing.write_picture(joined.grid(), outputs.main, joined.settings)
         if folder or sheet:
             click.echo(outputs.main)
     session.fail_for(problems)
@@ -94,7 +94,7 @@ def _expanded(named: Sequence[str]) -> list[Path]:
 
 
 def _scaling(photo: Path | None, settings: dict[str, Any]) -> str:
-    if "scaled_from" not in settings or photo is None:
+    if not settings["scaled_from"] or photo is None:
         return ""
     before, after = shape_text(settings["scaled_from"]), shape_text(settings["shape"][:0:-1])
     return f"{photo.name} is scaled from {before} to {after}. --size full keeps its own size."

@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -16,10 +17,7 @@ if TYPE_CHECKING:
 
 Options = dict[str, Any]
 
-MODEL_OPTIONS = (
-    *("weights", "allow_pickle", "input_shape", "mean", "std", "value_range", "labels"),
-    "extra_inputs",
-)
+MODEL_OPTIONS = ("weights", "allow_pickle", "input_shape", "mean", "std", "value_range", "labels")
 
 
 def given(options: Options) -> Options:
@@ -28,7 +26,13 @@ def given(options: Options) -> Options:
 
 def load_model(options: Options) -> "viz.Model":
     """Takes the model's options out of `options`."""
+    from cnnviz.media.arrays import read_array
+
     arguments = {name: options.pop(name) for name in MODEL_OPTIONS}
+    arguments["extra_inputs"] = [
+        read_array(each, keep_integers=True) if isinstance(each, Path) else each
+        for each in options.pop("extra_inputs")
+    ]
     arguments["output"] = options.pop("model_output")
     with own_stdout():
         return viz.load(options.pop("model"), **given(arguments))
@@ -64,7 +68,8 @@ class Outputs:
 
         main = options.pop("output") or writing.unused_path(default_stem, suffix)
         named = (options.get(name) for name in ("start", "mask", "labels", "weights"))
-        sources = [*inputs, *filter(None, named)]
+        arrays = (each for each in options["extra_inputs"] if isinstance(each, Path))
+        sources = [*inputs, *filter(None, named), *map(str, arrays)]
         outputs = cls(main, options.pop("frames", None), options.pop("plot", None), sources)
         writing.check_output(main, sources)
         if outputs.frames:
@@ -74,6 +79,15 @@ class Outputs:
             writing.check_picture(outputs.plot, sources)
         writing.check_distinct(filter(None, [main, outputs.frames, outputs.plot]))
         return outputs
+
+    def check_data(self, model: "viz.Model") -> None:
+        """Checks the file that goes beside a drawing, once the model has said that there is one."""
+        from cnnviz.media import writing
+
+        if model.space.data_suffix and not writing.is_folder(self.main):
+            writing.check_writable(
+                Path(self.main).with_suffix(model.space.data_suffix), self.inputs
+            )
 
     def save(self, compute: Callable[[], "viz.Result"]) -> "viz.Result":
         """Saves what `compute` returns, or what it had when Ctrl-C came."""

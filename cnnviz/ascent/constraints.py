@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -97,9 +97,7 @@ class Constraints:
         """A method's defaults under a user's options. `raw` among them drops the defaults."""
         given = {name: value for name, value in options.items() if value is not None}
         base = cls() if given.pop("raw", False) else cls(**defaults)
-        known = [option.name for option in fields(cls)]
-        for name in given:
-            require(name in known, f"There is no option {name!r}.{nearest(name, known)}")
+        require_known(given)
         return replace(base, **given)
 
     def settings(self) -> dict[str, Any]:
@@ -165,6 +163,12 @@ class Constraints:
         if self.epsilon:
             x = x.clamp(start - self.epsilon, start + self.epsilon)
         return x
+
+
+def require_known(options: Iterable[str], others: Sequence[str] = ()) -> None:
+    known = ["raw", *others, *(option.name for option in fields(Constraints))]
+    for name in options:
+        require(name in known, f"There is no option {name!r}.{nearest(name, known)}")
 
 
 def require_count(name: str, value: object, limit: int = 1_000_000) -> None:

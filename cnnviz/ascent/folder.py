@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from PIL.Image import Image as Picture
 
 from cnnviz.media import writing
-from cnnviz.media.grid import grid
+from cnnviz.media.grid import grid, legible
 
 if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
@@ -55,7 +55,7 @@ class ResultFolder:
                 files["animation"] = file.with_suffix(".webp").name
                 writing.write_animation(outcome.animation, file.with_suffix(".webp"))
             self._records.append(files | outcome.record() | ({"settings": own} if own else {}))
-        self._cells += result.thumbnails()
+        self._cells += [(legible(picture), caption) for picture, caption in result.cells()]
         self._columns = result.columns
 
     def finish(self) -> None:

@@ -88,7 +88,13 @@ class Job:
         x = carried(x, start, start.shape[2:])  # Ctrl-C may have come at a coarser size.
         x = space.valid(finish(x if mask is None else x.where(mask > 0, start)))
         frames.append(self._frames(x))
-        after = self.score(objective, x)
+        try:
+            after = self.score(objective, x)
+        except KeyboardInterrupt:
+            if self.interrupted:
+                raise
+            self.interrupted = True  # A large picture is slow to score, and too dear to lose.
+            after = self.score(objective, x)
         trails = torch.stack(history, 1).cpu() if history else before[:, None]
         require(
             before.isfinite().all() and after.isfinite().all() and trails[:, -1].isfinite().all(),
@@ -137,10 +143,3 @@ class Job:
         self._done += steps
         if self.progress:
             self.progress(Progress(self._done, self.total, self.settings))
-
-
-@contextmanager
-def working(device: torch.device, seed: int) -> Iterator[None]:
-    """The surroundings that every job runs in."""
-    with hardware.isolated(device, seed), hardware.recycling_memory():
-        yield

@@ -49,7 +49,7 @@ class Objective(ABC):
     def score(self, activations: Activations) -> Tensor:
         """One number for each sample, to be raised."""
 
-    def bind(self, model: Model) -> "Objective":
+    def bind(self, model: Model, device: torch.device) -> "Objective":
         """This objective checked against a model, with its names looked up."""
         return self
 
@@ -103,8 +103,10 @@ class _Combination(Objective):
     def layers(self) -> tuple[str, ...]:
         return tuple(dict.fromkeys(layer for _, part in self.parts for layer in part.layers))
 
-    def bind(self, model: Model) -> Self:
-        return replace(self, parts=tuple((weight, part.bind(model)) for weight, part in self.parts))
+    def bind(self, model: Model, device: torch.device) -> Self:
+        return replace(
+            self, parts=tuple((weight, part.bind(model, device)) for weight, part in self.parts)
+        )
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         parts = tuple((weight, part.select(samples, device)) for weight, part in self.parts)
@@ -172,9 +174,9 @@ class Custom(Objective):
     def score(self, activations: Activations) -> Tensor:
         return one_per_sample(self.function, self.function(activations), len(activations.input))
 
-    def bind(self, model: Model) -> "Custom":
-        stand_ins = _StandIns(model)
-        self.score(Activations(stand_ins, torch.rand(2, *model.space.shape)))
+    def bind(self, model: Model, device: torch.device) -> "Custom":
+        stand_ins = _StandIns(model, device)
+        self.score(Activations(stand_ins, torch.rand(2, *model.space.shape, device=device)))
         return replace(self, reads=tuple(stand_ins))
 
     def units(self, model: Model) -> list[str]:
@@ -215,11 +217,13 @@ def one_per_sample(function: object, scores: object, count: int) -> Tensor:
 class _StandIns(dict[str, Tensor]):
     """Makes up the output of any layer that is asked for, and so lists those that were."""
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, device: torch.device) -> None:
+        self._model, self._device = model, device
 
     def __missing__(self, name: str) -> Tensor:
-        return self.setdefault(name, torch.rand(2, *self._model.layer(name).shape))
+        return self.setdefault(
+            name, torch.rand(2, *self._model.layer(name).shape, device=self._device)
+        )
 
 
 def _name_of(function: object) -> str:

@@ -45,28 +45,25 @@ class Gradient(Optimizer):
 
 @dataclass(frozen=True)
 class Adam(Optimizer):
-    """Adam, its rate falling in a straight line to `final_rate`.
+    """Adam with no momentum, its rate falling in a straight line to `final_rate`.
 
-    It forgets quickly. Each step sees a new view, and a long memory of old ones holds it back.
+    Each step sees a new view, and a memory of where the old ones pointed only holds it back.
     """
 
     rate: float
     final_rate: float
-    momentum: float = 0.0
     memory: float = 0.9
 
     def start(self, steps: int) -> Stepper:
-        mean, square, taken = torch.zeros(()), torch.zeros(()), 0
+        square, taken = torch.zeros(()), 0
 
         def step(slope: Tensor, _scores: Tensor) -> Tensor:
-            nonlocal mean, square, taken
-            if not taken:
-                mean, square = torch.zeros_like(slope), torch.zeros_like(slope)
+            nonlocal square, taken
+            square = square if taken else torch.zeros_like(slope)
             rate = self.rate + (self.final_rate - self.rate) * taken / max(1, steps - 1)
             taken += 1
-            mean.lerp_(slope, 1 - self.momentum)
             square.mul_(self.memory).addcmul_(slope, slope, value=1 - self.memory)
-            rate *= (1 - self.memory**taken) ** 0.5 / (1 - self.momentum**taken)
-            return square.add(1e-12).rsqrt_().mul_(mean).mul_(rate)
+            rate *= (1 - self.memory**taken) ** 0.5
+            return square.add(1e-12).rsqrt_().mul_(slope).mul_(rate)
 
         return step

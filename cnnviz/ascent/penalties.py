@@ -21,7 +21,7 @@ class _Distance(Penalty):
     #: Where the cost is zero. By default the space's blank.
     origin: float | None = None
 
-    def bind(self, model: Model) -> Self:
+    def bind(self, model: Model, device: torch.device) -> Self:
         return replace(self, origin=model.space.blank) if self.origin is None else self
 
     def _ink(self, activations: Activations) -> Tensor:

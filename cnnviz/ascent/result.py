@@ -3,7 +3,7 @@
 import io
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -68,6 +68,27 @@ class Result:
     #: How many of its cells belong on one row of a grid, if that matters.
     columns: ClassVar[int | None] = None
 
+    @classmethod
+    def joined(cls, results: Sequence["Result"], **settings: Any) -> "Result":
+        """One result of several, with the settings that they share."""
+        first, outcomes = results[0], [each for result in results for each in result.outcomes]
+        shared = {
+            key: value
+            for key, value in first.settings.items()
+            if all(result.settings.get(key) == value for result in results)
+        }
+        return cls(outcomes, first.space, shared | settings)
+
+    def shrunk(self) -> "Result":
+        """Only what a grid needs, to keep through a long run of large pictures."""
+        outcomes = [
+            replace(
+                outcome, input=torch.empty(0), picture=legible(picture), frames=[], animation=[]
+            )
+            for outcome, picture in zip(self.outcomes, self.pictures(), strict=True)
+        ]
+        return replace(self, outcomes=outcomes)
+
     def __len__(self) -> int:
         return len(self.outcomes)
 
@@ -109,10 +130,6 @@ class Result:
     def cells(self) -> list[tuple[Picture, str]]:
         """The pictures of the grid, each with its caption."""
         return list(zip(self.pictures(), (each.caption for each in self.outcomes), strict=True))
-
-    def thumbnails(self) -> list[tuple[Picture, str]]:
-        """The cells at the size that a grid shows them."""
-        return [(legible(picture), caption) for picture, caption in self.cells()]
 
     def grid(self, title: str = "", columns: int | None = None) -> Picture:
         pictures, captions = zip(*self.cells(), strict=True)

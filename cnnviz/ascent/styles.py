@@ -49,8 +49,8 @@ class Moments:
     @cached_property
     def root(self) -> Tensor:
         """The square root of the covariance."""
-        values, vectors = torch.linalg.eigh(self.covariance)
-        return vectors * values.clamp(min=0).sqrt() @ vectors.T
+        values, vectors = torch.linalg.eigh(_solvable(self.covariance))
+        return (vectors * values.clamp(min=0).sqrt() @ vectors.T).to(self.gram.device)
 
 
 def gram_loss(actual: Moments, wanted: Moments, normalize: bool) -> Tensor:
@@ -69,13 +69,18 @@ def wasserstein_loss(actual: Moments, wanted: Moments, normalize: bool) -> Tenso
     """Mroueh (2019): the squared 2-Wasserstein distance between Gaussians with these moments."""
     energy = wanted.gram.trace().clamp(min=TINY)
     root = wanted.root / energy.sqrt()
-    overlap = torch.linalg.eigvalsh(root @ (actual.covariance / energy) @ root)
+    overlap = torch.linalg.eigvalsh(_solvable(root @ (actual.covariance / energy) @ root))
     spreads = actual.covariance.trace() + wanted.covariance.trace()
     distance = ((actual.mean - wanted.mean).square().sum() + spreads) / energy
     distance = distance - 2 * overlap.clamp(min=1e-14).sqrt().sum()
     if normalize:
         return distance / (wanted.covariance.trace() / energy).clamp(min=FLATTEST)
     return distance * energy / len(wanted.mean)
+
+
+def _solvable(matrix: Tensor) -> Tensor:
+    """MPS has no eigensolver."""
+    return matrix.cpu() if matrix.is_mps else matrix
 
 
 LOSSES = {"gram": gram_loss, "wasserstein": wasserstein_loss}

@@ -67,11 +67,7 @@ class Tiling:
 
     def patch(self, read: Read, window: Tensor, tile: Sequence[Cut]) -> Patch:
         """The activations of the tile's core, given the pixels of its window."""
-        wanted = [
-            max(self.least, extent + (self._overhang if cut.core_stop is None else 0))
-            for extent, cut in zip(window.shape[2:], tile, strict=True)
-        ]
-        raw = dict(read(mirrored_to(window, wanted)))
+        raw = dict(read(mirrored_to(window, self._padded(window.shape[2:], tile))))
         is_whole = all(cut.core_start == 0 and cut.core_stop is None for cut in tile)
         for name, layer in self.layers.items():
             if layer.strides and not is_whole:
@@ -92,6 +88,12 @@ class Tiling:
             name: torch.cat([torch.cat(row, 3) for row in rows.values()], 2)
             for name, rows in shares.items()
         }
+
+    def _padded(self, size: Sequence[int], tile: Sequence[Cut]) -> Sequence[int]:
+        return [
+            max(self.least, extent + (self._overhang if cut.core_stop is None else 0))
+            for extent, cut in zip(size, tile, strict=True)
+        ]
 
     @cached_property
     def _overhang(self) -> int:
@@ -121,3 +123,17 @@ class Tiling:
             reach = min(span.size // 2 + 1, self.halo) if span else self.halo
             before, after = max(before, reach - centre), max(after, reach + centre)
         return before, max(after, self.least)
+
+
+@dataclass(frozen=True)
+class Windows(Tiling):
+    """Side-by-side tiles of just one `size`, for the layers after a model flattens its maps."""
+
+    size: tuple[int, ...] = ()
+
+    def _padded(self, size: Sequence[int], tile: Sequence[Cut]) -> Sequence[int]:
+        return self.size
+
+    def _cuts(self, axis: int, extent: int, longest: int) -> list[Cut]:
+        edges = [*range(0, extent, self.size[axis]), extent]
+        return [Cut(start, stop, slice(start, stop)) for start, stop in itertools.pairwise(edges)]

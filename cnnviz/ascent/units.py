@@ -34,7 +34,7 @@ class Filter(Objective):
     def score(self, activations: Activations) -> Tensor:
         return feature_maps(activations.raw[self.layer], self.index).mean(1)
 
-    def bind(self, model: Model) -> Self:
+    def bind(self, model: Model, device: torch.device) -> Self:
         count = model.layer(self.layer).channels
         chosen = []
         for given in range(count) if self.index is None else _each(self.index):
@@ -129,7 +129,7 @@ class Direction(Objective):
     def score(self, activations: Activations) -> Tensor:
         return (by_position(activations.raw[self.layer]).float().mean(1) * self.vectors).sum(1)
 
-    def bind(self, model: Model) -> Self:
+    def bind(self, model: Model, device: torch.device) -> Self:
         channels = model.layer(self.layer).channels
         given = read_array(self.vectors)
         vectors = torch.atleast_2d(given).flatten(1)

@@ -12,6 +12,12 @@ def luminance(x: Tensor) -> Tensor:
     return torch.einsum("nc...,c->n...", x, x.new_tensor(LUMA))[:, None]
 
 
+def greyed(x: Tensor, mask: Tensor | None) -> Tensor:
+    """Without colour, wherever the mask lets it change."""
+    grey = (luminance(x) if x.shape[1] == 3 else x.mean(1, keepdim=True)).expand_as(x)
+    return grey if mask is None else x.lerp(grey, mask)
+
+
 def with_luminance(x: Tensor, wanted: Tensor) -> Tensor:
     return (x + (wanted - luminance(x))).clamp_(0, 1)
 

@@ -49,7 +49,7 @@ def read_picture(source: PictureLike) -> Image.Image:
     except UnidentifiedImageError as error:
         cause = "it is empty" if Path(source).stat().st_size == 0 else "it is not a picture"
         raise Error(f"Cannot read {source}: {cause}.") from error
-    except (OSError, SyntaxError, ValueError, EOFError, ImageCms.PyCMSError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, RuntimeError, ImageCms.PyCMSError) as error:
         cause = getattr(error, "strerror", None) or str(error).strip()
         raise Error(f"Cannot read {source}: {cause}.") from error
 

@@ -137,7 +137,11 @@ def check_distinct(paths: Iterable[PathLike]) -> None:
 
 
 def unused_path(stem: str, suffix: str) -> Path:
-    """`stem.png`, or `stem-2.png` and so on: a default name never overwrites."""
+    """`stem.png`, or `stem-2.png` and so on: a default name never overwrites, nor does its .npy."""
     numbered = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
     names = map(Path, itertools.chain([stem + suffix], numbered))
-    return next(path for path in names if not os.path.lexists(path))
+    return next(
+        path
+        for path in names
+        if not os.path.lexists(path) and not os.path.lexists(path.with_suffix(".npy"))
+    )

@@ -13,10 +13,13 @@ from cnnviz.media import writing
 from cnnviz.media.grid import grid
 from cnnviz.methods.fool import percent, top_predictions
 from cnnviz.methods.maximize import maximize
+from cnnviz.network.hardware import isolated
 from cnnviz.network.layers import LOGITS
 from cnnviz.network.loading import load
 from cnnviz.network.model import Model
 from cnnviz.network.prepared import Network
+
+CPU = torch.device("cpu")
 
 #: The constraints of the last three steps. Only the first two depart from the defaults.
 CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "default": {}}
@@ -26,14 +29,15 @@ def demo(folder: str | os.PathLike[str] = "demo", *, seed: int = 0) -> list[Path
     """Draws the five figures into a folder, and returns their paths."""
     writing.check_writable(Path(folder, "1-filters.png"))
     paths = []
-    for name, figure in _figures(load("digits"), seed):
-        paths.append(Path(folder, f"{name}.png"))
-        writing.write_picture(figure, paths[-1])
+    with isolated(CPU):
+        for name, figure in _figures(load("digits"), seed):
+            paths.append(Path(folder, f"{name}.png"))
+            writing.write_picture(figure, paths[-1])
     return paths
 
 
 def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
-    network = Network(model, [LOGITS], torch.device("cpu"))
+    network = Network(model, [LOGITS], CPU)
 
     def units(result: Result, title: str) -> Picture:
         names = [unit.partition(" ")[2] for unit in result.units]

@@ -1,15 +1,14 @@
 """Deep Dream: the network exaggerates what it sees in a photo (Mordvintsev et al. 2015)."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any
 
 from torch import Tensor
 
 from cnnviz.ascent.amplification import Amplified, damping_for, guide_features
 from cnnviz.ascent.constraints import require_count
-from cnnviz.ascent.job import working
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.optimizers import Gradient
 from cnnviz.ascent.result import Result
@@ -21,14 +20,14 @@ from cnnviz.media.reading import PictureLike, names_of, read_picture
 from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
 from cnnviz.methods.sizing import scaled
-from cnnviz.network import trunk
+from cnnviz.network import hardware, trunk
 from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model
 
 STEPS_PER_OCTAVE = {"draft": 5, "standard": 12, "best": 30}
 OCTAVE = 1.5
-#: By default the octaves go down to about this many times the model's own size.
-COARSEST = 1.0
+# Octaves go down to the model's own size by default, but not below this share of the photo's.
+COARSEST = 1 / 16
 RATE = 0.012
 SOFTNESS = 0.4
 
@@ -54,18 +53,21 @@ class Dreamer(PhotoMethod):
 
     NAME = "dream"
     LONG_SIDE = 1024
-    DEFAULTS: ClassVar = {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": 32.0}
     # The picture shifts under the tiles at every step, so they need less context.
     HALO = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
         self._check()
-        with working(self._device, self.seed):
+        with hardware.working(self._device, self.seed):
             self._weights = self._layer_weights()
             self._channels = self._chosen_channels()
             self._prepare(self._weights, named=self.layer is not None)
             self._guide = None if self.guide is None else self._guide_features(self.guide)
+
+    def _defaults(self) -> dict[str, Any]:
+        jitter = min(32.0, max(self.space.size) // 7)
+        return {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": jitter}
 
     def _check(self) -> None:
         steps_for(self.quality, self.steps, STEPS_PER_OCTAVE)
@@ -96,14 +98,19 @@ class Dreamer(PhotoMethod):
         require(len(self._weights) == 1, "Filters belong to one layer. Name just that one.")
         (layer,) = self._weights
         units = Class(self.classes) if self.filters is None else Filter(layer, self.filters)
-        return units.bind(self.model).index.to(self._device)
+        return units.bind(self.model, self._device).index.to(self._device)
 
     def _guide_features(self, guide: PictureLike) -> dict[str, Tensor]:
         picture = read_picture(guide)
-        size = picture.size[::-1]
-        x = self._pixels(picture, scaled(size, max(self.space.size) / math.sqrt(math.prod(size))))
-        patch = next(self.tiling.patches(self.network, x))
-        return {name: guide_features(patch.raw[name]) for name in self._weights}
+        maps = self._glance(self._pixels(picture, self._glance_size(picture.size[::-1])))
+        return {name: guide_features(output) for name, output in maps.items()}
+
+    def _glance_size(self, size: Sequence[int]) -> tuple[int, ...]:
+        """The same shape, with the area of the model's own input."""
+        return scaled(size, math.sqrt(math.prod(self.space.size) / math.prod(size)))
+
+    def _glance(self, x: Tensor) -> Mapping[str, Tensor]:
+        return next(replace(self.tiling, side=max(x.shape)).patches(self.network, x)).raw
 
     def _make(self, photo: Photo) -> Result:
         sizes = self._octaves(photo.size)
@@ -121,7 +128,7 @@ class Dreamer(PhotoMethod):
         frame_steps, more_frames = math.ceil(steps * ZOOM_EFFORT), (self.zoom or 1) - 1
         job.total += frame_steps * more_frames
         start = self._start(photo)
-        objective = self._objective(resized(start, sizes[0]), photo.size)
+        objective = self._objective(resized(start, self._glance_size(photo.size)), photo.size)
         stages = self._stages(objective, sizes, steps)
         first = self._climb(job, photo, objective, stages, start, mask=self._mask_for(photo.size))
         if self.zoom:
@@ -130,7 +137,7 @@ class Dreamer(PhotoMethod):
             palette = first.input[None].to(self._device)
             with job.until_interrupted():
                 for _ in range(more_frames):
-                    x = zoomed(frame.input[None].to(self._device), ZOOM_PER_FRAME)
+                    x = zoomed(frame.input[None], ZOOM_PER_FRAME).to(self._device)
                     x = with_palette(x, palette)  # Or the colours drift further with every frame.
                     stages = self._stages(objective, sizes, frame_steps)
                     frame = self._climb(job, photo, objective, stages, x, mask=None)
@@ -138,13 +145,13 @@ class Dreamer(PhotoMethod):
         return job.concluded(Result([first], self.space, job.settings))
 
     def _octaves(self, size: Sequence[int]) -> list[tuple[int, ...]]:
-        coarsest = COARSEST * max(max(self.space.size), max(size) / 16)
+        coarsest = max(*self.space.size, COARSEST * max(size))
         count = self.octaves or max(2, 1 + round(math.log(max(size) / coarsest, OCTAVE)))
         return self._scales(size, [OCTAVE**-down for down in reversed(range(count))])
 
     def _objective(self, sample: Tensor, size: Sequence[int]) -> Amplified:
         """Each of several layers is scaled by its score on the sample, so that all have a say."""
-        seen = next(self.tiling.patches(self.network, sample)).raw
+        seen = self._glance(sample)
         damping = {name: damping_for(output) for name, output in seen.items()}
         plain = Amplified(
             self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide, damping

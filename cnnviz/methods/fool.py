@@ -11,7 +11,7 @@ from PIL.Image import Image as Picture
 from torch import Tensor
 
 from cnnviz.ascent.constraints import Constraints, require_count
-from cnnviz.ascent.job import Job, ProgressCallback, working
+from cnnviz.ascent.job import Job, ProgressCallback
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.objectives import Activations, Objective
 from cnnviz.ascent.optimizers import Gradient
@@ -28,6 +28,8 @@ from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 
 LEVEL = 1 / 255
+# In log odds, so that another machine's rounding cannot undo the result.
+MARGIN = 0.05
 LOSSLESS = ("PNG", "TIFF", "BMP")
 
 
@@ -100,8 +102,8 @@ def fool(
     require(0.5 <= confidence < 1, f"confidence must be from 0.5 to under 1, not {confidence}.")
     require_count("steps", steps)
     device = hardware.pick_device(device, model.module)
-    with working(device, seed):
-        logit = (target if isinstance(target, Class) else Class(target)).bind(model)
+    with hardware.working(device, seed):
+        logit = (target if isinstance(target, Class) else Class(target)).bind(model, device)
         units = logit.units(model)
         photo = None if image is None else space.valid(space.read(image, space.size)).to(device)
         network = Network(model, [LOGITS], device, precision)
@@ -134,7 +136,7 @@ def _fooled(
     def sure(x: Tensor) -> bool:
         nonlocal latest
         latest = model.space.valid(x)
-        return job.score(odds, latest).sigmoid().item() > confidence
+        return (job.score(odds, latest) - MARGIN).sigmoid().item() > confidence
 
     def as_saved(x: Tensor) -> Tensor:
         return x + (model.space.valid(x.detach()) - x.detach())

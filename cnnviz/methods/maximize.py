@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cnnviz.ascent.constraints import require_count
-from cnnviz.ascent.job import Job, ProgressCallback, working
+from cnnviz.ascent.job import Job, ProgressCallback
 from cnnviz.ascent.objectives import Objective, ScoreFunction, as_objective
 from cnnviz.ascent.result import Outcome, Result
 from cnnviz.canvas.dice import Dice
@@ -49,8 +49,8 @@ def maximize(
     """
     space = require_model(model).space
     device = hardware.pick_device(device, model.module)
-    with working(device, seed):
-        objective = as_objective(objective).bind(model)
+    with hardware.working(device, seed):
+        objective = as_objective(objective).bind(model, device)
         units = objective.units(model)
         layers = [model.layer(name) for name in objective.layers]
         steps = steps_for(quality, steps, default_steps(space, layers))

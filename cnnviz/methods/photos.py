@@ -3,24 +3,24 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import torch
 from PIL.Image import Image as Picture
 from PIL.Image import Resampling
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.job import Job, ProgressCallback, working
+from cnnviz.ascent.constraints import Constraints, require_known
+from cnnviz.ascent.job import Job, ProgressCallback
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.objectives import Objective
 from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.tiles import Tiling
+from cnnviz.ascent.tiles import Tiling, Windows
 from cnnviz.canvas.dice import Dice
-from cnnviz.errors import Error, Interrupted, nearest, require, shape_text
-from cnnviz.media.colour import luminance, with_luminance
+from cnnviz.errors import Error, Interrupted, require, shape_text
+from cnnviz.media.colour import greyed, luminance, with_luminance
 from cnnviz.media.grid import legible
 from cnnviz.media.pixels import to_picture, to_pixels
 from cnnviz.media.reading import PictureLike, name_of, read_picture
@@ -77,14 +77,11 @@ class PhotoMethod(ABC):
     NAME = ""
     LONG_SIDE = 0
     HALO = Tiling.halo
-    DEFAULTS: ClassVar[Mapping[str, Any]] = {}
 
     @classmethod
     def with_options(cls, model: Model, **options: Any) -> Self:
         """Takes the constraints as plain keywords, among the method's own."""
-        known = [each.name for each in (*fields(cls), *fields(Constraints))]
-        for name in options.keys() - {*known, "raw"}:
-            raise Error(f"{cls.NAME} has no option {name!r}.{nearest(name, known)}")
+        require_known(options, [each.name for each in fields(cls)])
         own = {each.name: options.pop(each.name) for each in fields(cls) if each.name in options}
         return cls(**{"model": model, "constraints": options, **own})
 
@@ -93,7 +90,7 @@ class PhotoMethod(ABC):
         if not isinstance(space, Image):
             raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
         self.space = space
-        self._constraints = Constraints.chosen(self.DEFAULTS, self.constraints)
+        self._constraints = Constraints.chosen(self._defaults(), self.constraints)
         self._device = hardware.pick_device(self.device, self.model.module)
         self._mask = None if self.mask is None else read_picture(self.mask)
         if self.size is not None:
@@ -101,7 +98,7 @@ class PhotoMethod(ABC):
         require(self.tile is None or self.tile >= 32, f"tile must be 32 at least, not {self.tile}.")
 
     def __call__(self, photo: PictureLike | None) -> Result:
-        with working(self._device, self.seed):
+        with hardware.working(self._device, self.seed):
             return self._make(self._read(photo))
 
     def each(self, photos: PictureLike | Sequence[PictureLike] | None) -> Result:
@@ -109,15 +106,22 @@ class PhotoMethod(ABC):
         if not isinstance(photos, list | tuple):
             return self(photos)  # type: ignore[arg-type]
         require(photos, "There are no photos in the list.")
-        outcomes: list[Outcome] = []
+        # All are read first, so that a bad file is found before any work.
+        read, done = [self._read(photo) for photo in photos], []
         try:
-            for photo in photos:
-                result = self(photo)
-                outcomes += result.outcomes
-        except Interrupted as interruption:
-            interruption.result.outcomes[:0] = outcomes
-            raise
-        return replace(result, outcomes=outcomes)
+            with hardware.working(self._device, self.seed):
+                for photo in read:
+                    done.append(self._make(photo))
+        except KeyboardInterrupt as interruption:
+            done += [interruption.result] if isinstance(interruption, Interrupted) else []
+            if not done:
+                raise
+            raise Interrupted(Result.joined(done, interrupted=True)) from None
+        return Result.joined(done)
+
+    @abstractmethod
+    def _defaults(self) -> dict[str, Any]:
+        """The constraints that suit the method."""
 
     @abstractmethod
     def _make(self, photo: Photo) -> Result: ...
@@ -126,9 +130,15 @@ class PhotoMethod(ABC):
         """With layers that the user `named`, a photo too small for them is refused."""
         self.network = Network(self.model, layers, self._device, self.precision)
         self._named = named
-        self._least = next((side for side in SIDES_TO_TRY if self._takes((side, side))), 0)
-        self._least = self._least or max(self.space.size)
-        self.network.layers_at([side + self._least for side in self.space.size])
+        own = self.space.size
+        if not any(layer.strides for layer in self.network.layers.values()) and not self._takes(
+            [2 * side for side in own]
+        ):
+            self._least = min(own)
+            self.tiling: Tiling = Windows(self.network.layers, max(own), size=own)
+            return
+        self._least = next((side for side in SIDES_TO_TRY if self._takes((side, side))), max(own))
+        self.network.layers_at([side + self._least for side in own])
         budget = TILE_BYTES if self._device.type == "cpu" else hardware.free_bytes(self._device) / 8
         side = self.tile or round(math.sqrt(budget / self.network.bytes_for((1, 1))))
         self.tiling = Tiling(self.network.layers, max(side, self._least), self._least, self.HALO)
@@ -164,7 +174,8 @@ class PhotoMethod(ABC):
         return self._greyed(self._pixels(photo.picture))
 
     def _greyed(self, x: Tensor) -> Tensor:
-        return self.space.valid(luminance(x).expand_as(x)) if self._constraints.grey else x
+        grey = self._constraints.grey
+        return self.space.valid(greyed(x, self._mask_for(x.shape[2:]))) if grey else x
 
     def _pixels(self, picture: Picture, size: Sequence[int] | None = None) -> Tensor:
         """A batch of one, as the model takes it."""
@@ -187,8 +198,8 @@ class PhotoMethod(ABC):
             **self._constraints.settings(),
             **settings,
         }
-        if self.size is None and photo.size != photo.own_size:
-            settings["scaled_from"] = list(photo.own_size[::-1])
+        capped = self.size is None and photo.size != photo.own_size
+        settings["scaled_from"] = list(photo.own_size[::-1]) if capped else None
         job = Job(self.network, settings, steps, steps, self.progress)
         if self.frames:
             shown = legible(photo.picture).size

@@ -10,6 +10,7 @@ from torch import Tensor
 from cnnviz.ascent.units import rows
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require
+from cnnviz.media.colour import greyed
 from cnnviz.spaces import Space
 
 START_NOISE = 0.005
@@ -27,9 +28,9 @@ class Start:
         cls, space: Space, sources: Sequence[Any], mask: Any, size: Sequence[int], *, grey: bool
     ) -> "Start":
         inputs = torch.stack([space.read(source, size) for source in sources]) if sources else None
-        if grey and inputs is not None:
-            inputs = inputs.mean(1, keepdim=True).expand_as(inputs)
         mask = None if mask is None else read_mask(space, mask, size)
+        if grey and inputs is not None:
+            inputs = greyed(inputs, mask)
         return cls((space.channels, *size), inputs, mask)
 
     def batch(self, samples: Sequence[int], dice: Dice) -> Tensor:

@@ -4,14 +4,13 @@ import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
 from cnnviz.ascent.constraints import require_count
-from cnnviz.ascent.job import working
 from cnnviz.ascent.lbfgs import LBFGS
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.optimizers import Adam, Optimizer
@@ -27,7 +26,7 @@ from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.paintings import Paintings
 from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
 from cnnviz.methods.sizing import scaled
-from cnnviz.network import trunk
+from cnnviz.network import hardware, trunk
 from cnnviz.network.model import Model
 
 #: Steps at a long side of 512. Each halving of the side takes more, and each doubling fewer.
@@ -65,7 +64,6 @@ class Stylist(PhotoMethod):
 
     NAME = "style"
     LONG_SIDE = 512
-    DEFAULTS: ClassVar = {"canvas": "fourier", "falloff": 0.5, "decorrelate": False}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,13 +76,16 @@ class Stylist(PhotoMethod):
             None if named_start or self.start is None else read_picture(self.start)
         )
         self._analysed = functools.lru_cache(maxsize=16)(self._analyse)
-        with working(self._device, self.seed):
+        with hardware.working(self._device, self.seed):
             self._style_weights, self._content_weights = self._layer_weights()
             named = self.style_layers is not None or self.content_layers is not None
             layers = {**self._style_weights, **self._content_weights}
             for name in layers:
                 require(self.model.layer(name).strides, f"{name} is not a feature map.")
             self._prepare(layers, named=named)
+
+    def _defaults(self) -> dict[str, Any]:
+        return {"canvas": "fourier", "falloff": 0.5}
 
     def _check(self) -> None:
         steps_for(self.quality, self.steps, STEPS)

@@ -63,7 +63,7 @@ def train(
     require_count("epochs", epochs)
     require(data is None or Path(data).is_dir(), f"{data} is not a folder.")
     device = hardware.pick_device(device)
-    with hardware.isolated(device, seed), hardware.recycling_memory():
+    with hardware.working(device, seed):
         examples = _examples(kind, None if data is None else Path(data), size, pooling)
         space = examples.space
         description = stored.Description(

@@ -14,8 +14,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cnnviz.errors import Error, require, shape_text
-from cnnviz.zoo.stored import damaged
+from cnnviz.errors import Error, damaged, require, shape_text
 
 Weights = dict[str, Tensor]
 

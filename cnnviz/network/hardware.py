@@ -1,7 +1,6 @@
 """Where a job runs, in what precision, and how much of it at once."""
 
 import ctypes
-import itertools
 import platform
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -25,16 +24,32 @@ LARGEST_BATCH = 256
 def pick_device(wanted: str | torch.device | None, module: nn.Module | None = None) -> torch.device:
     """The device asked for, or the accelerator that the module is on, or the best there is."""
     if wanted in (None, "auto"):
-        for tensor in itertools.islice(module.parameters() if module is not None else (), 1):
-            if tensor.device.type not in ("cpu", "meta"):
-                return tensor.device
-        wanted = torch.accelerator.current_accelerator(check_available=True) or "cpu"
+        if module is not None and home_of(module).type != "cpu":
+            return home_of(module)
+        best = torch.accelerator.current_accelerator(check_available=True)
+        wanted = best if best and _can_warp(best) else "cpu"
     try:
         probe = torch.zeros(1, device=wanted)
         probe.item()
     except (RuntimeError, AssertionError, ImportError) as error:
         raise Error(f"Device {wanted} cannot be used; try cpu. {first_line(error)}") from error
     return probe.device
+
+
+def home_of(module: nn.Module) -> torch.device:
+    return next((weights.device for weights in module.parameters()), torch.device("cpu"))
+
+
+def _can_warp(device: torch.device) -> bool:
+    """Older releases of torch cannot differentiate a resampling on MPS."""
+    x = torch.zeros(1, 1, 2, 2, device=device)
+    try:
+        torch.ops.aten.grid_sampler_2d_backward(
+            x, x, x.new_zeros(1, 2, 2, 2), 0, 0, False, [True] * 2
+        )
+    except NotImplementedError:
+        return False
+    return True
 
 
 def pick_precision(wanted: str, device: torch.device, footprint: int) -> str:
@@ -92,7 +107,14 @@ def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
 
 
 @contextmanager
-def recycling_memory() -> Iterator[None]:
+def working(device: torch.device, seed: int) -> Iterator[None]:
+    """The surroundings that every job runs in."""
+    with isolated(device, seed), _recycling_memory():
+        yield
+
+
+@contextmanager
+def _recycling_memory() -> Iterator[None]:
     """Has glibc keep freed memory for the next step.
 
     By default it hands large blocks back to the kernel, and every step pays to fault them in
@@ -110,7 +132,7 @@ def recycling_memory() -> Iterator[None]:
 
 
 def release_memory() -> None:
-    """Hands back what `recycling_memory` has kept, for when the sizes of things change."""
+    """Hands back what glibc has been keeping, for when the sizes of things change."""
     _glibc("malloc_trim", 0)
 
 

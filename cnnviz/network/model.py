@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cnnviz.errors import Error, nearest, require
 from cnnviz.network.copying import frozen, private_copy, unwrapped
-from cnnviz.network.hardware import isolated, pick_device
+from cnnviz.network.hardware import home_of, isolated
 from cnnviz.network.labels import names_in, read_labels
 from cnnviz.network.layers import LOGITS, Layer, batched_sites, site_names, tabulate
 from cnnviz.network.plain import ROOT, Plain
@@ -120,7 +120,7 @@ class Model:
 
     @cached_property
     def _survey(self) -> tuple[tuple[int, float], dict[str, Layer]]:
-        device = pick_device(None, self.module)
+        device = home_of(self.module)
         with isolated(device):
             plain = self.snapshot(device)
             try:

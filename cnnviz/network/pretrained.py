@@ -3,6 +3,7 @@
 timm and torchvision take seconds to import, so that waits until one is asked for.
 """
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import nn
 from cnnviz.errors import Error, first_line, nearest, require
 from cnnviz.network.checkpoints import Weights, renamed_for
 
+HUB_FILE = "model.safetensors"
 TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
@@ -25,7 +27,7 @@ def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
         require(exists, f"There is no model {name!r}.{nearest(name, known)}")
     changes: dict[str, int] = {}
     if weights is None:
-        module = _fetched(name, lambda: timm.create_model(name, pretrained=True))
+        module = _fetched(name, lambda: _with_published_weights(name))
     else:
         module = _fetched(name, lambda: timm.create_model(name))
         if changes := _changes(module, weights):
@@ -69,6 +71,22 @@ def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
         "std": preprocessing.std,
         "labels": labels,
     }
+
+
+def _with_published_weights(name: str) -> nn.Module:
+    """Asks the hub nothing if the weights are cached. Offline, it fails without long retries."""
+    import huggingface_hub as hub
+    import timm
+
+    config = None if name.startswith(TIMM_SOURCES) else timm.get_pretrained_cfg(name)
+    overlay = None
+    if config and config.hf_hub_id and not (config.hf_hub_filename or config.custom_load):
+        if isinstance(cached := hub.try_to_load_from_cache(config.hf_hub_id, HUB_FILE), str):
+            overlay = {"file": cached}
+        else:
+            with contextlib.suppress(hub.errors.EntryNotFoundError):
+                hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, HUB_FILE))
+    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
 
 
 def _changes(module: nn.Module, weights: Weights) -> dict[str, int]:

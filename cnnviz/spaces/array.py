@@ -20,6 +20,8 @@ MOST_TRACES = 12
 class Array(Space):
     """Any float32 array of (channels, *size) whose values lie within `value_range`."""
 
+    data_suffix = ".npy"
+
     def __init__(
         self,
         shape: Sequence[int],
@@ -77,11 +79,10 @@ class Array(Space):
             return mosaic(x.transpose(0, 1))
         return mosaic(x.flatten(0, 1)[:, None], columns=x.shape[1])
 
-    def save_data(self, values: Sequence[Tensor], path: Path) -> Path:
-        write_array(
-            values[0] if len(values) == 1 else torch.stack(list(values)), path.with_suffix(".npy")
-        )
-        return path.with_suffix(".npy")
+    def save_data(self, values: Sequence[Tensor], drawing: Path) -> Path:
+        path = drawing.with_suffix(self.data_suffix)
+        write_array(values[0] if len(values) == 1 else torch.stack(list(values)), path)
+        return path
 
     def _fraction(self, value: Any) -> Any:
         return (value - self.low) / (self.high - self.low)

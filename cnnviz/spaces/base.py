@@ -25,6 +25,8 @@ class Space(ABC):
 
     #: The value that counts as no ink at all.
     blank = 0.5
+    #: The suffix of the file that `save_data` writes, if it writes one.
+    data_suffix = ""
 
     def __init__(
         self, shape: Sequence[int], mean: PerChannel | None = None, std: PerChannel | None = None
@@ -64,8 +66,8 @@ class Space(ABC):
     def settings(self) -> dict[str, Any]:
         return {"mean": list(self.mean), "std": list(self.std)}
 
-    def save_data(self, values: Sequence[Tensor], path: Path) -> Path | None:
-        """Saves, beside the drawing at `path`, whatever the drawing does not hold."""
+    def save_data(self, values: Sequence[Tensor], drawing: Path) -> Path | None:
+        """Saves, beside the drawing, whatever it does not hold."""
         return None
 
     @abstractmethod

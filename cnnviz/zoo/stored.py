@@ -10,7 +10,7 @@ import safetensors.torch
 import torch
 from torch import nn
 
-from cnnviz.errors import Error, first_line, require
+from cnnviz.errors import damaged, require
 from cnnviz.media.writing import PathLike, replacing
 from cnnviz.zoo.networks import ARCHITECTURES
 
@@ -73,7 +73,3 @@ def read_module(path: Path, description: Description) -> nn.Module:
     except (safetensors.SafetensorError, RuntimeError, TypeError) as error:
         raise damaged(path, error) from error
     return module
-
-
-def damaged(path: Path, error: Exception) -> Error:
-    return Error(f"Cannot read {path}: it is truncated, or not a checkpoint. {first_line(error)}")

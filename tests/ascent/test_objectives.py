@@ -15,7 +15,7 @@ def seen():
 
 
 def scored(objective, seen):
-    return objective.bind(small_model(labels=LABELS)).select([0, 1], CPU).score(seen)
+    return objective.bind(small_model(labels=LABELS), CPU).select([0, 1], CPU).score(seen)
 
 
 def test_each_unit_reads_what_it_says(seen):
@@ -55,13 +55,13 @@ def test_arithmetic_is_that_of_the_scores(seen):
 
 def test_a_function_declares_the_layers_that_it_reads():
     objective = viz.Custom(lambda seen: seen["conv2"][:, 0].mean((1, 2)) + seen["fc"][:, 1])
-    assert objective.bind(small_model()).layers == ("conv2", "fc")
+    assert objective.bind(small_model(), CPU).layers == ("conv2", "fc")
 
 
 def test_a_sum_names_its_units_without_its_penalties():
     model = small_model(labels=LABELS)
     objective = viz.Class([0, 3]) - 0.5 * viz.Filter("conv2", 1) - viz.L1()
-    assert objective.bind(model).units(model) == [
+    assert objective.bind(model, CPU).units(model) == [
         "class 0 cat - 0.5 * conv2 filter 1",
         "class 3 sea lion - 0.5 * conv2 filter 1",
     ]

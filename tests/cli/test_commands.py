@@ -127,3 +127,10 @@ def test_ctrl_c_saves_the_picture_so_far():
         assert process.wait(60) == 130
     index = json.loads(Path("out/results.json").read_text())
     assert index["settings"]["interrupted"] and Image.open("out/class-3.png").size == (28, 28)
+
+
+def test_an_input_array_is_not_overwritten_by_the_one_beside_a_drawing(cli):
+    np.save("maximize.npy", np.zeros((1, 28, 28)))
+    line = "maximize -m digits --range 0,1 --class 1 --steps 2 --start maximize.npy"
+    assert "one of the inputs" in cli(f"{line} -o maximize.png")[2]
+    assert cli(line)[1] == "maximize-2.png\n" and not np.load("maximize.npy").any()

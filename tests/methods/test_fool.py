@@ -51,6 +51,7 @@ def test_the_change_is_the_least_that_does_it():
     start = torch.full((1, 8, 8), 128 / 255)
     result = viz.fool(template_model(signs * 1.2 * 255 / 64), 0, start)
     assert result.fooled == [True]
+    torch.testing.assert_close(result.confidences, torch.tensor([4.8]).sigmoid())
     torch.testing.assert_close(result.inputs[0], start + signs * 4 / 255)
 
 

@@ -276,3 +276,33 @@ def test_mistakes_are_refused(cli, line, message):
     to_picture(smooth()).save("a.png")
     status, _, err = cli(f"{line} {NET}")
     assert status == 1 and message in err and len(err.splitlines()) <= 2
+
+
+def test_a_class_dream_on_a_model_that_flattens():
+    model, photo = viz.load("digits"), torch.full((1, 28, 56), 0.2)
+    result = viz.dream(model, photo, classes=3, steps=30)
+    windows = torch.cat(result.inputs.split(28, 3))
+    logits = model.module((windows - model.space.mean[0]) / model.space.std[0])
+    assert logits.argmax(1).tolist() == [3, 3]
+    assert result.scores.item() == pytest.approx(logits[:, 3].mean().item(), rel=1e-4)
+
+
+def test_grey_keeps_to_the_mask():
+    photo = smooth()
+    assert torch.equal(dream(photo, grey=True, mask=LEFT).inputs[0, ..., 32:], photo[..., 32:])
+
+
+def test_a_list_is_checked_before_any_work_and_survives_ctrl_c():
+    seen = []
+    with pytest.raises(viz.Error, match=r"gone\.png"):
+        dream([smooth(), "gone.png"], progress=seen.append)
+    assert not seen
+
+    def interrupt_the_second(progress):
+        seen.append(progress.done)
+        if seen.count(0) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(viz.Interrupted) as caught:
+        dream([smooth(), smooth()], progress=interrupt_the_second)
+    assert len(caught.value.result) == 1

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import huggingface_hub
 import numpy as np
 import pytest
 import safetensors.torch
@@ -195,13 +196,29 @@ def test_a_grey_stem_gets_no_colour_statistics():
     assert (space.channels, space.mean) == (1, (0.0,))
 
 
-def test_no_network_and_no_cache_is_said(monkeypatch):
+def test_no_network_and_no_cache_is_said_at_the_first_failure(monkeypatch, tmp_path):
+    tries = []
+
     def offline(*_, **__):
+        tries.append(1)
         raise ConnectionError("Name or service not known")
 
-    monkeypatch.setattr(timm.models._hub, "hf_hub_download", offline)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", offline)
     with pytest.raises(viz.Error, match=r"Could not get the weights.*--weights"):
         viz.load("resnet10t")
+    assert len(tries) == 1
+
+
+def test_cached_weights_need_no_network(monkeypatch):
+    weights = timm.create_model("resnet10t").state_dict()
+    safetensors.torch.save_file(weights, "model.safetensors")
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *_: "model.safetensors")
+    model = viz.load("resnet10t")
+    assert torch.equal(model.module.fc.weight, weights["fc.weight"])
+    assert (model.class_name(130), model.space.size) == ("flamingo", (176, 176))
+    with pytest.raises(viz.Error, match=r"134 \(crane\) and 517 \(crane\)"):
+        viz.maximize(model, viz.Class("crane"))
 
 
 def test_label_files_as_people_save_them(weights):

@@ -29,8 +29,8 @@ Examples:
 def dream(photos: tuple[str, ...], **chosen: Any) -> None:
     """Make a network exaggerate what it sees in photos, or in a folder of them."""
     chosen["layer"] = dict(chosen["layer"]) or None
-    for name in ("filters", "classes"):
-        chosen[name] = parsing.chosen(chosen[name])
+    if parsing.ALL in (chosen["filters"], chosen["classes"]):
+        raise click.UsageError("A dream is of everything already. Name some, or leave it out.")
     guide, suffix = (
         [chosen["guide"]] if chosen["guide"] else [],
         ".gif" if chosen["zoom"] else ".png",

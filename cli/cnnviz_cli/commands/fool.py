@@ -35,16 +35,20 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     from cnnviz.methods.fool import check_lossless, percent
 
     reporter, inputs = session.Reporter(chosen.pop("quiet")), [image] if image else []
-    outputs = session.Outputs.taken_from(chosen, "fool", *inputs)
+    several = parsing.is_several(classes)
+    outputs = session.Outputs.taken_from(chosen, "fool", *inputs, suffix="" if several else ".png")
+    if several and not writing.is_folder(outputs.main):
+        raise click.UsageError("Each class gets its own file, so give a folder as -o.")
     check_lossless(outputs.main)
     if figure:
         writing.check_picture(figure, inputs)
         writing.check_distinct([figure, outputs.main])
     model = session.load_model(chosen)
+    outputs.check_data(model)
     target = parsing.chosen(classes)
     result = outputs.save(reporter.run(viz.fool, model, target, image, **session.given(chosen)))
 
-    if figure or (len(result) == 1 and not writing.is_folder(outputs.main)):
+    if figure or not writing.is_folder(outputs.main):
         path = figure or writing.unused_path(f"{Path(outputs.main).with_suffix('')}-figure", ".png")
         writing.write_picture(result.grid(), path)
         click.echo(path)

@@ -36,8 +36,9 @@ def maximize(**chosen: Any) -> None:
     reporter = session.Reporter(chosen.pop("quiet"))
     asked = {name: chosen.pop(name) for name in ("filters", "neurons", "classes", "direction")}
     objective = _objective(session.given(asked), chosen.pop("layer"), chosen.pop("at"))
-    outputs = session.Outputs.taken_from(chosen, "maximize")
+    outputs = session.Outputs.taken_from(chosen, "maximize", *filter(None, [asked["direction"]]))
     model = session.load_model(chosen)
+    outputs.check_data(model)
     result = outputs.save(reporter.run(viz.maximize, model, objective, **session.given(chosen)))
     dead = [outcome.unit for outcome in result.outcomes if not outcome.alive]
     if dead:
