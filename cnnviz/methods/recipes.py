@@ -20,7 +20,7 @@ STEPS = {"draft": 24, "standard": 120, "best": 400}
 # Steps on a small input cost next to nothing, and each of its views is noisier.
 SMALL_INPUT, SMALL_INPUT_STEPS = 64 * 64, {"draft": 60, "standard": 300, "best": 900}
 # An early layer's steps are cheap too, and its many small motifs take longer to fit together.
-SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 160, "best": 500}
+SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500}
 WAKING_LEAK = 0.25
 FAINTEST = 0.5
 PENALTIES = ("l1", "l2", "tv", "blur")
@@ -28,24 +28,27 @@ PENALTIES = ("l1", "l2", "tv", "blur")
 
 @dataclass(frozen=True)
 class Phase:
-    """A third of the climb."""
-
+    #: Its part of the steps.
+    share: float
     rate: float
     final_rate: float
     #: A multiple of the canvas's own.
     falloff: float = 1.0
     softness: float = 0.0
+    leak: float = 0.0
 
 
 PHASES = {
     # Broad shapes first, in bold steps down soft gradients; then ever finer and truer detail.
     "fourier": (
-        Phase(0.22, 0.155, falloff=1.15, softness=0.5),
-        Phase(0.155, 0.085, falloff=0.95, softness=0.4),
-        Phase(0.085, 0.011, falloff=0.7, softness=0.28),
+        # On a flat start many ReLUs are shut, and have no spread to be softened by.
+        Phase(0.03, 0.22, 0.22, falloff=1.15, leak=0.05),
+        Phase(0.31, 0.22, 0.155, falloff=1.15, softness=0.5),
+        Phase(0.33, 0.155, 0.085, falloff=0.95, softness=0.4),
+        Phase(0.33, 0.085, 0.011, falloff=0.7, softness=0.28),
     ),
     # Steps stay large for longer, which shakes off strokes that only some views want.
-    "pixel": (Phase(0.1, 0.1), Phase(0.1, 0.1), Phase(0.1, 0.005)),
+    "pixel": (Phase(0.67, 0.1, 0.1), Phase(0.33, 0.1, 0.005)),
 }
 
 
@@ -106,8 +109,11 @@ class Recipe:
                 Adam(phase.rate, phase.final_rate),
                 replace(constraints, falloff=constraints.falloff * phase.falloff),
                 softness=phase.softness,
+                leak=phase.leak,
             )
-            for phase, steps in zip(phases, shares(self.steps, [1] * len(phases)), strict=True)
+            for phase, steps in zip(
+                phases, shares(self.steps, [phase.share for phase in phases]), strict=True
+            )
         ]
 
 
