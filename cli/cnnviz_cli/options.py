@@ -113,9 +113,9 @@ climb_records = group(
 
 constraints = group(
     flag("--raw", help="Turn off every constraint that is not named, to show the raw optimum."),
-    number("--l1", "WEIGHT", "Penalize ink. Weights are relative to the objective: try 0.3."),
+    number("--l1", "WEIGHT", "Penalize ink. Weights are relative to the objective: try 0.5."),
     number("--l2", "WEIGHT", "Penalize strong values."),
-    number("--tv", "WEIGHT", "Penalize total variation: speckle."),
+    number("--tv", "WEIGHT", "Penalize total variation, or speckle: try 0.03."),
     number("--contrast", "LIMIT", "Hold contrast under this, and highlights off the ends. 0: off."),
     epsilon,
     number("--decay", "SHARE", "Fade by this much after each step."),

@@ -42,7 +42,7 @@ def run_on_photos(
 
     def make(photo: Path | None) -> viz.Result:
         with reporter.progress(lambda settings: _scaling(photo, settings)) as method.progress:
-            return method(photo)
+            return reporter.name_dead(method(photo))
 
     if not several:
         outputs.save(lambda: make(photos[0] if photos else None))

@@ -117,6 +117,11 @@ class Reporter:
         if not self.quiet:
             print(message, file=sys.stderr)  # Above the bar, which stands in for stderr.
 
+    def name_dead(self, result: "viz.Result") -> "viz.Result":
+        if dead := [outcome.unit for outcome in result.outcomes if not outcome.alive]:
+            self.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
+        return result
+
     def run(self, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Callable[[], Any]:
         """A library call, ready to make, that states its settings and shows its progress."""
 

@@ -33,7 +33,7 @@ class Outcome:
     #: Whether anything moved the score.
     alive: bool
     frames: list[Picture] = field(default_factory=list)
-    #: The picture to show, where it holds more than the input can: transparency, say.
+    #: A photo as it is given back, which may hold more than the input can: transparency, say.
     picture: Picture | None = None
     #: The result itself as moving pictures, for a method that makes them.
     animation: list[Picture] = field(default_factory=list)
@@ -153,7 +153,8 @@ class Result:
         elif len(self) == 1 and self.outcomes[0].animation and writing.can_move(path):
             writing.write_animation(self.outcomes[0].animation, path)
         else:
-            bare = len(self) == 1 and self.status == ["ok"]
+            # A dead unit's blank picture goes out only with its label.
+            bare = len(self) == 1 and (self.outcomes[0].alive or self.outcomes[0].picture)
             writing.write_picture(self.pictures()[0] if bare else self.grid(), path, self.settings)
             self.space.save_data([outcome.input for outcome in self.outcomes], Path(path))
         return Path(path)

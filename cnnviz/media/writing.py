@@ -68,7 +68,10 @@ def write_animation(frames: Sequence[Image.Image], path: PathLike, *, hold: int 
 
 def write_json(data: object, path: PathLike) -> None:
     with replacing(path) as file:
-        file.write(json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False).encode() + b"\n")
+        file.write(
+            json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False).encode(errors="replace")
+            + b"\n"
+        )
 
 
 def picture_format(path: PathLike) -> str:

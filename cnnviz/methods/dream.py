@@ -1,17 +1,20 @@
 """Deep Dream: the network exaggerates what it sees in a photo (Mordvintsev et al. 2015)."""
 
+import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from PIL.Image import Image as Picture
 from torch import Tensor
 
 from cnnviz.ascent.amplification import Amplified, damping_for, guide_features
 from cnnviz.ascent.constraints import require_count
+from cnnviz.ascent.job import Job
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.optimizers import Gradient
-from cnnviz.ascent.result import Result
+from cnnviz.ascent.result import Outcome, Result
 from cnnviz.ascent.units import Class, Filter, Indices
 from cnnviz.canvas.resampling import resized, zoomed
 from cnnviz.errors import require
@@ -29,7 +32,7 @@ OCTAVE = 1.5
 # Octaves go down to the model's own size by default, but not below this share of the photo's.
 COARSEST = 1 / 16
 RATE = 0.012
-SOFTNESS = 0.4
+SOFTNESS, WAKING_LEAK = 0.4, 0.05
 
 ZOOM_LONG_SIDE, ZOOM_PER_FRAME, ZOOM_EFFORT, MOST_ZOOM_FRAMES = 512, 1.035, 1 / 6, 1000
 
@@ -113,6 +116,7 @@ class Dreamer(PhotoMethod):
         return next(replace(self.tiling, side=max(x.shape)).patches(self.network, x)).raw
 
     def _make(self, photo: Photo) -> Result:
+        self._require_room(photo.size, pictures=self.zoom or 0)
         sizes = self._octaves(photo.size)
         steps = self.steps or len(sizes) * STEPS_PER_OCTAVE[self.quality]
         job = self._job(
@@ -133,16 +137,27 @@ class Dreamer(PhotoMethod):
         first = self._climb(job, photo, objective, stages, start, mask=self._mask_for(photo.size))
         if self.zoom:
             job.steps, job.draw_frame = frame_steps, None
-            frame, first.animation = first, [first.drawn(self.space)]
-            palette = first.input[None].to(self._device)
+            first.animation = [first.drawn(self.space)]
             with job.until_interrupted():
-                for _ in range(more_frames):
-                    x = zoomed(frame.input[None], ZOOM_PER_FRAME).to(self._device)
-                    x = with_palette(x, palette)  # Or the colours drift further with every frame.
-                    stages = self._stages(objective, sizes, frame_steps)
-                    frame = self._climb(job, photo, objective, stages, x, mask=None)
-                    first.animation.append(frame.drawn(self.space))
+                frames = self._zooming(job, photo, objective, sizes, first)
+                first.animation.extend(itertools.islice(frames, more_frames))
         return job.concluded(Result([first], self.space, job.settings))
+
+    def _zooming(
+        self,
+        job: Job,
+        photo: Photo,
+        objective: Amplified,
+        sizes: Sequence[Sequence[int]],
+        frame: Outcome,
+    ) -> Iterator[Picture]:
+        palette = frame.input[None]
+        while True:
+            # Left alone, the colours would drift further with every frame.
+            x = with_palette(zoomed(frame.input[None], ZOOM_PER_FRAME), palette)
+            stages = self._stages(objective, sizes, job.steps)
+            frame = self._climb(job, photo, objective, stages, x.to(self._device), mask=None)
+            yield frame.drawn(self.space)
 
     def _octaves(self, size: Sequence[int]) -> list[tuple[int, ...]]:
         coarsest = max(*self.space.size, COARSEST * max(size))
@@ -173,6 +188,8 @@ class Dreamer(PhotoMethod):
                 self._constraints,
                 size=size,
                 softness=SOFTNESS,
+                # A chosen filter may be shut everywhere in this photo.
+                leak=WAKING_LEAK if self.filters is not None and size == sizes[0] else 0,
                 is_photo=True,
             )
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from cnnviz.ascent.constraints import require_count
-from cnnviz.ascent.job import Job, ProgressCallback
+from cnnviz.ascent.job import FRAMES, Job, ProgressCallback
 from cnnviz.ascent.objectives import Objective, ScoreFunction, as_objective
 from cnnviz.ascent.result import Outcome, Result
 from cnnviz.canvas.dice import Dice
@@ -60,7 +60,7 @@ def maximize(
             size = space.size
         else:
             size = resolve_size(size, space.size_of(sources[0]) if sources else space.size)
-        _require_room(network, size, len(units))
+        _require_room(network, size, len(units) * (1 + frames * FRAMES // 4))
         crop = plan_crop(objective, network, size)
         recipe = Recipe.chosen(space, objective, layers, crop.field_size, steps, constraints)
         settings = {
@@ -75,7 +75,9 @@ def maximize(
             job.draw_frame = lambda x: space.draw(space.finish(x[:, *crop.field_in_window]))
         begin = Start.read(space, sources, mask, size, grey=recipe.constraints.grey)
         capacity = hardware.batch_capacity(network.bytes_for(crop.window_size), device)
-        outcomes = _Climber(job, crop, recipe, begin, units, seed).all(batch_size or capacity)
+        outcomes = _Climber(job, crop, recipe, begin, units, seed).all(
+            capacity if batch_size is None else batch_size
+        )
     return job.concluded(Result(outcomes, space, settings, crop.field))
 
 
@@ -101,10 +103,10 @@ class _Climber:
 
     def _try_again(self, fallback: str, batch: list[int], outcomes: list[Outcome]) -> None:
         failed = [sample for sample in batch if self.recipe.calls_for(fallback, outcomes[sample])]
+        if not failed:
+            return
         self.job.total += self.job.steps * len(failed)
-        for sample, again in zip(
-            failed, self._climb(failed, fallback) if failed else (), strict=True
-        ):
+        for sample, again in zip(failed, self._climb(failed, fallback), strict=True):
             if again.alive and again.score > outcomes[sample].score:
                 outcomes[sample] = replace(again, details={"fallback": fallback})
 

@@ -17,13 +17,14 @@ from cnnviz.ascent.job import Job, ProgressCallback
 from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.objectives import Objective
 from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.tiles import Tiling, Windows
+from cnnviz.ascent.tiles import Tiling
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import Error, Interrupted, require, shape_text
 from cnnviz.media.colour import greyed, luminance, with_luminance
 from cnnviz.media.grid import legible
 from cnnviz.media.pixels import to_picture, to_pixels
 from cnnviz.media.reading import PictureLike, name_of, read_picture
+from cnnviz.methods.fitting import tiling_for
 from cnnviz.methods.sizing import Size, resolve_size, scaled
 from cnnviz.methods.starts import read_mask
 from cnnviz.network import hardware
@@ -31,10 +32,7 @@ from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 from cnnviz.spaces.image import Image, covering
 
-# What one tile's activations may take on a CPU. An accelerator gets a share of its free memory.
-TILE_BYTES = 300e6
 COPIES_OF_PHOTO = 12
-SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 
 #: One layer's name, several, or a weight for each.
 Layers = str | Sequence[str] | Mapping[str, float]
@@ -50,6 +48,17 @@ class Photo:
     @property
     def size(self) -> tuple[int, ...]:
         return self.picture.size[::-1]
+
+    def changed(self, x: Tensor, original: Tensor, *, recolour: bool) -> Picture:
+        """x with what a model's input cannot hold: transparency, and colour for a grey model."""
+        if self.picture.mode != "RGBA" and not recolour:
+            return to_picture(x)
+        own = to_pixels(self.picture.convert("RGB" if recolour or len(x) == 3 else "L"))
+        # The change goes onto the cut-out's own colours, so no background bleeds into its edges.
+        picture = to_picture(own + (x - original)).convert("RGB")
+        if self.picture.mode == "RGBA":
+            picture.putalpha(self.picture.getchannel("A"))
+        return picture
 
 
 @dataclass(kw_only=True)
@@ -130,26 +139,7 @@ class PhotoMethod(ABC):
         """With layers that the user `named`, a photo too small for them is refused."""
         self.network = Network(self.model, layers, self._device, self.precision)
         self._named = named
-        own = self.space.size
-        if not any(layer.strides for layer in self.network.layers.values()) and not self._takes(
-            [2 * side for side in own]
-        ):
-            self._least = min(own)
-            self.tiling: Tiling = Windows(self.network.layers, max(own), size=own)
-            return
-        self._least = next((side for side in SIDES_TO_TRY if self._takes((side, side))), max(own))
-        self.network.layers_at([side + self._least for side in own])
-        budget = TILE_BYTES if self._device.type == "cpu" else hardware.free_bytes(self._device) / 8
-        side = self.tile or round(math.sqrt(budget / self.network.bytes_for((1, 1))))
-        self.tiling = Tiling(self.network.layers, max(side, self._least), self._least, self.HALO)
-
-    def _takes(self, size: Sequence[int]) -> bool:
-        try:
-            with torch.no_grad():
-                self.network.exact(torch.zeros(1, self.space.channels, *size, device=self._device))
-        except Error:
-            return False
-        return True
+        self.tiling = tiling_for(self.network, self.tile, self.HALO)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:
@@ -162,12 +152,13 @@ class PhotoMethod(ABC):
     def _size_for(self, own: Sequence[int]) -> tuple[int, ...]:
         size = resolve_size(self.size or min(max(own), self.LONG_SIDE), own)
         self._require_room(size)
-        if self._named and min(size) < self._least:
-            self.network.layers_at([min(side, self._least) for side in size])
+        if self._named and min(size) < self.tiling.least:
+            self.network.layers_at([min(side, self.tiling.least) for side in size])
         return size
 
-    def _require_room(self, size: Sequence[int]) -> None:
-        needed = COPIES_OF_PHOTO * 4 * self.space.channels * math.prod(size)
+    def _require_room(self, size: Sequence[int], pictures: int = 0) -> None:
+        """For a climb at this size, and as many finished pictures besides."""
+        needed = 4 * (COPIES_OF_PHOTO * self.space.channels + pictures) * math.prod(size)
         hardware.require_memory(needed, self._device, "Choose a smaller --size.")
 
     def _start(self, photo: Photo) -> Tensor:
@@ -186,7 +177,7 @@ class PhotoMethod(ABC):
     def _scales(self, size: Sequence[int], factors: Iterable[float]) -> list[tuple[int, ...]]:
         """The size at each factor, less those too narrow for the layers."""
         sizes = [scaled(size, factor) for factor in factors]
-        return [each for each in sizes[:-1] if min(each) >= self._least] + sizes[-1:]
+        return [each for each in sizes[:-1] if min(each) >= self.tiling.least] + sizes[-1:]
 
     def _job(self, photo: Photo, steps: int, **settings: Any) -> Job:
         settings = {
@@ -233,22 +224,10 @@ class PhotoMethod(ABC):
             return with_luminance(original, luminance(x)) if colour else x
 
         (outcome,) = job.climb(objective, [unit], stages, start, dice, mask, finish=finish)
-        outcome.alive = True
         outcome.details = {"photo": photo.name} if photo.name else {}
-        outcome.picture = self._shown(photo, outcome.input, original[0].cpu())
+        recolour = self.keep_colours and not colour
+        outcome.picture = photo.changed(outcome.input, original[0].cpu(), recolour=recolour)
         return outcome
-
-    def _shown(self, photo: Photo, x: Tensor, original: Tensor) -> Picture | None:
-        """What the model's input cannot hold: transparency, and colour for a grey model."""
-        recolour = self.keep_colours and self.space.channels == 1
-        if photo.picture.mode != "RGBA" and not recolour:
-            return None
-        own = to_pixels(photo.picture.convert("RGB" if recolour or len(x) == 3 else "L"))
-        # The change goes onto the cut-out's own colours, so no background bleeds into its edges.
-        picture = to_picture(own + (x - original)).convert("RGB")
-        if photo.picture.mode == "RGBA":
-            picture.putalpha(photo.picture.getchannel("A"))
-        return picture
 
 
 def layer_weights(layers: Layers) -> dict[str, float]:

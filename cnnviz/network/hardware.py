@@ -109,8 +109,13 @@ def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
 @contextmanager
 def working(device: torch.device, seed: int) -> Iterator[None]:
     """The surroundings that every job runs in."""
-    with isolated(device, seed), _recycling_memory():
-        yield
+    try:
+        with isolated(device, seed), _recycling_memory():
+            yield
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise Error(
+            f"{device.type} ran out of memory. Choose a smaller --size, --batch-size or --tile."
+        ) from error
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from cnnviz.canvas.resampling import blurred
 from cnnviz.media.colour import luminance
 from cnnviz.media.pixels import to_picture
 from cnnviz.network import trunk
-from nets import output_of, small_cnn, small_model
+from nets import chain, output_of, small_cnn, small_model
 
 NET = "-m nets:small_cnn --input-shape 3x24x24 --steps 4"
 
@@ -306,3 +306,12 @@ def test_a_list_is_checked_before_any_work_and_survives_ctrl_c():
     with pytest.raises(viz.Interrupted) as caught:
         dream([smooth(), smooth()], progress=interrupt_the_second)
     assert len(caught.value.result) == 1
+
+
+def test_a_dream_wakes_a_shut_filter_and_reports_a_hopeless_one():
+    module = chain(conv=torch.nn.Conv2d(3, 2, 1), relu=torch.nn.ReLU())
+    module.conv.weight.data.fill_(1)
+    module.conv.bias.data = torch.tensor([-1.6, -9.0])
+    model, photo = viz.Model(module, (3, 24, 24)), torch.full((3, 24, 24), 0.5)
+    woken, hopeless = (viz.dream(model, photo, layer="relu", filters=n) for n in (0, 1))
+    assert woken.scores > 0 and (woken.status, hopeless.status) == (["ok"], ["dead"])

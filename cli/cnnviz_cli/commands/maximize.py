@@ -39,10 +39,8 @@ def maximize(**chosen: Any) -> None:
     outputs = session.Outputs.taken_from(chosen, "maximize", *filter(None, [asked["direction"]]))
     model = session.load_model(chosen)
     outputs.check_data(model)
-    result = outputs.save(reporter.run(viz.maximize, model, objective, **session.given(chosen)))
-    dead = [outcome.unit for outcome in result.outcomes if not outcome.alive]
-    if dead:
-        reporter.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
+    climb = reporter.run(viz.maximize, model, objective, **session.given(chosen))
+    reporter.name_dead(outputs.save(climb))
 
 
 def _objective(asked: dict[str, Any], layer: str | None, at: Any) -> "viz.Objective":
