@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 pier, canyon, cat, scream, night = sys.argv[1:]
 
 vgg = viz.load("vgg16")
-viz.style(vgg, pier, scream, size=768).save(HERE / "scream.jpg")
+viz.style(vgg, pier, scream).save(HERE / "scream.jpg")
 viz.style(vgg, canyon, night).save(HERE / "night.jpg")
 
 inception = viz.load("inception_v3")

@@ -80,7 +80,7 @@ class _Climb:
         useful = curvature > 1e-6 * moved.norm() * fall.norm()
         self.pairs.append((moved, fall, torch.where(useful, 1 / curvature, 0)))
         self.reach = torch.where(useful, curvature / fall.dot(fall), self.reach)
-        if len(self.pairs) > min(MEMORY, max(2, MEMORY_BYTES / (2 * moved.nbytes))):
+        if len(self.pairs) > min(MEMORY, max(1, MEMORY_BYTES / (2 * moved.nbytes))):
             self.pairs.popleft()
 
     def _direction(self, slope: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ STEPS_PER_OCTAVE = {"draft": 5, "standard": 12, "best": 30}
 OCTAVE = 1.5
 # Octaves go down to the model's own size by default, but not below this share of the photo's.
 COARSEST = 1 / 16
-RATE = 0.012
+RATE, FULL_STRENGTH_OCTAVES = 0.012, 4
 SOFTNESS, WAKING_LEAK = 0.4, 0.05
 
 ZOOM_LONG_SIDE, ZOOM_PER_FRAME, ZOOM_EFFORT, MOST_ZOOM_FRAMES = 512, 1.035, 1 / 6, 1000
@@ -180,11 +180,13 @@ class Dreamer(PhotoMethod):
     def _stages(
         self, objective: Amplified, sizes: Sequence[Sequence[int]], steps: int
     ) -> Iterator[Stage]:
+        # Every octave paints over the last, so many at full strength would bury the photo.
+        rate = RATE * self.strength * min(1.0, FULL_STRENGTH_OCTAVES / len(sizes))
         for size, count in zip(sizes, shares(steps, [1] * len(sizes)), strict=True):
             yield Stage(
                 replace(objective, pixels=math.prod(size)),
                 count,
-                Gradient(RATE * self.strength),
+                Gradient(rate),
                 self._constraints,
                 size=size,
                 softness=SOFTNESS,

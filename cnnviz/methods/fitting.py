@@ -10,12 +10,11 @@ from cnnviz.errors import Error
 from cnnviz.network import hardware
 from cnnviz.network.prepared import Network
 
-# What one tile's activations may take on a CPU. An accelerator gets a share of its free memory.
-TILE_BYTES = 300e6
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 
 
-def tiling_for(network: Network, side: int | None, halo: int) -> Tiling:
+def tiling_for(network: Network, side: int | None, halo: int, cpu_bytes: float) -> Tiling:
+    """Without a `side`, a tile's activations take `cpu_bytes`, or a share of an accelerator."""
     own, layers = network.model.space.size, network.layers
     is_flat = not any(layer.strides for layer in layers.values())
     if is_flat and not _takes(network, [2 * extent for extent in own]):
@@ -23,7 +22,7 @@ def tiling_for(network: Network, side: int | None, halo: int) -> Tiling:
     least = next((n for n in SIDES_TO_TRY if _takes(network, (n, n))), max(own))
     network.layers_at([extent + least for extent in own])  # Refuses layers of one size only.
     device = network.device
-    budget = TILE_BYTES if device.type == "cpu" else hardware.free_bytes(device) / 8
+    budget = cpu_bytes if device.type == "cpu" else hardware.free_bytes(device) / 8
     side = side or round(math.sqrt(budget / network.bytes_for((1, 1))))
     return Tiling(layers, max(side, least), least, halo)
 

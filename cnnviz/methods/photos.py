@@ -86,6 +86,7 @@ class PhotoMethod(ABC):
     NAME = ""
     LONG_SIDE = 0
     HALO = Tiling.halo
+    TILE_BYTES = 300e6
 
     @classmethod
     def with_options(cls, model: Model, **options: Any) -> Self:
@@ -139,7 +140,7 @@ class PhotoMethod(ABC):
         """With layers that the user `named`, a photo too small for them is refused."""
         self.network = Network(self.model, layers, self._device, self.precision)
         self._named = named
-        self.tiling = tiling_for(self.network, self.tile, self.HALO)
+        self.tiling = tiling_for(self.network, self.tile, self.HALO, self.TILE_BYTES)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:

@@ -64,6 +64,8 @@ class Stylist(PhotoMethod):
 
     NAME = "style"
     LONG_SIDE = 512
+    # Gradients enter at every style layer, and take as much again as the activations.
+    TILE_BYTES = 190e6
 
     def __post_init__(self) -> None:
         super().__post_init__()
