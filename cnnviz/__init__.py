@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from cnnviz.ascent.objectives import Activations, Custom, Objective
     from cnnviz.ascent.penalties import L1, L2, TotalVariation
     from cnnviz.ascent.result import Result
+    from cnnviz.ascent.similarity import Similarity
     from cnnviz.ascent.units import Class, Direction, Filter, Neuron
     from cnnviz.atlas.job import Atlas, atlas
     from cnnviz.methods.demo import demo
@@ -51,6 +52,7 @@ _MODULES = {
     "ascent.objectives": ("Activations", "Custom", "Objective"),
     "ascent.penalties": ("L1", "L2", "TotalVariation"),
     "ascent.result": ("Result",),
+    "ascent.similarity": ("Similarity",),
     "ascent.units": ("Class", "Direction", "Filter", "Neuron"),
     "atlas.job": ("Atlas", "atlas"),
     "methods.demo": ("demo",),

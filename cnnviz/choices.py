@@ -7,3 +7,8 @@ TRAINABLE = ("digits", "images", "go", "speech", "text")
 POOLINGS = ("max", "mean", "none")
 STYLE_LOSSES = ("gram", "wasserstein")
 ATTRIBUTIONS = ("gradcam", "saliency", "smoothgrad", "guided", "integrated", "occlusion")
+FITS = ("crop", "squash", "pad")
+TASKS = (
+    *("multiclass", "multilabel", "binary", "regression"),
+    *("embedding", "segmentation", "detection"),
+)

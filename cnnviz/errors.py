@@ -12,6 +12,10 @@ class Error(ValueError):
     """A request that cannot be met. The message names the cause and the way out."""
 
 
+class Notice(UserWarning):
+    """Something that cnnviz did for good reason, and that its user should know of."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C during a climb. `result` holds the pictures as they stood."""
 
@@ -69,8 +73,9 @@ def first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {next(iter(str(error).strip().splitlines()), '')[:300]}"
 
 
-def damaged(path: object, error: Exception) -> Error:
-    return Error(f"Cannot read {path}: it is truncated, or not a checkpoint. {first_line(error)}")
+def damaged(path: object, error: Exception | None) -> Error:
+    detail = f" {first_line(error)}" if error else ""
+    return Error(f"Cannot read {path}: it is truncated, or not a checkpoint.{detail}")
 
 
 def shape_text(shape: Iterable[int]) -> str:

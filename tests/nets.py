@@ -50,11 +50,11 @@ def small_model(**options):
     return viz.Model(small_cnn(), (3, 24, 24), **options)
 
 
-def template_model(template):
+def template_model(template, **options):
     """Its one logit is the dot product of the input with `template`."""
     module = chain(flat=nn.Flatten(), fc=nn.Linear(template.numel(), 1, bias=False))
     module.fc.weight.data = template.reshape(1, -1).clone()
-    return viz.Model(module, template.shape)
+    return viz.Model(module, template.shape, **options)
 
 
 def output_of(module, name, x):

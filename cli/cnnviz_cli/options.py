@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from cnnviz.choices import CANVASES, PRECISIONS, QUALITIES
+from cnnviz.choices import CANVASES, FITS, PRECISIONS, QUALITIES, TASKS
 from cnnviz_cli import parsing
 
 Decorator = Callable[[Any], Any]
@@ -69,8 +69,8 @@ def model(default: str | None = None) -> Decorator:
             "-m",
             "--model",
             metavar="NAME",
-            help="A timm name, torchvision:NAME, digits, a file from `cnnviz train`, or your own: "
-            "net.py:Net, 'net.py:Net(10, width=32)', pkg.mod:build.",
+            help="A timm name, torchvision:NAME, a transformers OWNER/NAME, digits, a file from "
+            "`cnnviz train`, or your own: net.py:Net, 'net.py:Net(10, width=32)', pkg.mod:build.",
             **({"default": default, "show_default": True} if default else {"required": True}),
         ),
         file("--weights", help="Weights for that architecture. Nothing is downloaded then."),
@@ -79,7 +79,19 @@ def model(default: str | None = None) -> Decorator:
         option("--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, with"),
         option("--std", type=parsing.FLOATS, help="x in 0..1. One number, or one per channel."),
         option("--range", "value_range", type=parsing.FLOATS, help="Of x, if not a picture: -1,1."),
-        file("--labels", help="Class names, one on each line."),
+        option(
+            "--fit",
+            type=click.Choice(FITS),
+            help="For a picture of another shape. Default: as the model's library does, or crop.",
+        ),
+        option("--invert/--no-invert", help="Give the model each picture's negative."),
+        file("--labels", help="Class names: one on each line, or a JSON list or dict."),
+        option(
+            "--task",
+            type=click.Choice(TASKS),
+            metavar="TASK",
+            help=f"What the outputs mean, if the model does not show it: {', '.join(TASKS)}.",
+        ),
         option("--model-output", metavar="KEY", help="Which of several outputs holds the classes."),
         option(
             "--extra-input",

@@ -29,6 +29,7 @@ class Units:
 
     def __init__(self, text: str, *, names: bool = False) -> None:
         self._groups: list[Iterable[int | str]] = []
+        self._names = names
         for item in filter(None, map(str.strip, text.split(","))):
             if bounds := re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item):
                 self._groups.append(range(int(bounds[1]), int(bounds[2] or bounds[1]) + 1))
@@ -40,7 +41,9 @@ class Units:
             raise ValueError(text)
 
     def __iter__(self) -> Any:
-        return itertools.chain.from_iterable(self._groups)
+        """Where there are names, a number may be one, so it stays text."""
+        units = itertools.chain.from_iterable(self._groups)
+        return map(str, units) if self._names else units
 
 
 #: Stands for every unit of a layer.

@@ -1,6 +1,7 @@
 """What every command does around its library call: load, check outputs, show progress, save."""
 
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
 from dataclasses import dataclass
@@ -10,15 +11,34 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import cnnviz as viz
-from cnnviz.errors import shape_text
+from cnnviz.errors import Notice, shape_text
 
 if TYPE_CHECKING:
     from cnnviz.media.writing import PathLike
 
 Options = dict[str, Any]
 
-MODEL_OPTIONS = ("weights", "allow_pickle", "input_shape", "mean", "std", "value_range", "labels")
-INPUT_OPTIONS = ("start", "accentuate", "direction", "mask", "like", "data", "labels", "weights")
+MODEL_OPTIONS: tuple[str, ...] = (
+    "weights",
+    "allow_pickle",
+    "input_shape",
+    "mean",
+    "std",
+    "value_range",
+    "labels",
+)
+MODEL_OPTIONS += ("fit", "invert", "task")
+INPUT_OPTIONS: tuple[str, ...] = (
+    "start",
+    "accentuate",
+    "direction",
+    "mask",
+    "like",
+    "data",
+    "labels",
+    "weights",
+)
+INPUT_OPTIONS += ("region", "similar_to")
 
 
 def given(options: Options) -> Options:
@@ -35,8 +55,18 @@ def load_model(options: Options) -> "viz.Model":
         for each in options.pop("extra_inputs")
     ]
     arguments["output"] = options.pop("model_output")
-    with own_stdout():
-        return viz.load(options.pop("model"), **given(arguments))
+    with own_stdout(), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", Notice)
+        model = viz.load(options.pop("model"), **given(arguments))
+    for warning in caught:
+        _reporter().say(str(warning.message))
+    if model.is_untrained:
+        _reporter().say(f"{model.name} is untrained: its weights are random. Give --weights.")
+    return model
+
+
+def _reporter() -> "Reporter":
+    return Reporter(click.get_current_context().params.get("quiet"))
 
 
 def stem_for(source: str, method: str) -> str:
@@ -110,6 +140,8 @@ class Outputs:
     def _write(self, result: Any) -> Any:
         with own_stdout():  # An attribution runs the model again as it is saved.
             path = result.save(self.main, spare=self.inputs)
+        if changes := result.settings.get("prepared"):
+            _reporter().say(f"Input: {', '.join(changes)}.")
         click.echo(path)
         if self.frames:
             click.echo(result.save_frames(self.frames))
@@ -188,11 +220,13 @@ def describe(settings: Options) -> str:
     """One line on what the model is given and where it runs."""
     mean, std = (",".join(f"{n:g}" for n in settings[name]) for name in ("mean", "std"))
     low, high = settings.get("range", (0, 1))
+    name = settings["model"] + " (untrained)" * ("untrained" in settings)
+    task = f", {settings['task']} outputs" if "task" in settings else ""
     if settings.get("space") in ("board", "tokens"):
-        return f"{settings['model']}: {settings['space']}, on {settings['device']}"
+        return f"{name}: {settings['space']}{task}, on {settings['device']}"
     plain = (mean, std) == ("0", "1")
     return (
-        f"{settings['model']}: input {shape_text(settings['shape'])} in {low:g}..{high:g}, "
-        f"{'not normalized' if plain else f'mean {mean}, std {std}'}, "
+        f"{name}: input {shape_text(settings['shape'])} in {low:g}..{high:g}, "
+        f"{'not normalized' if plain else f'mean {mean}, std {std}'}{task}, "
         f"on {settings['device']} in {settings['precision']}"
     )

@@ -23,18 +23,21 @@ choice = options.group(
     options.file(
         "--direction", help="A .npy of one vector in the layer's channels, or of several."
     ),
+    options.file("--similar-to", help="The cosine with this input's embedding, or --layer's."),
 )
 
 
 def objective(chosen: session.Options, *, needed: bool = True) -> Any:
     """Takes the options of `choice` out of `chosen`."""
     layer, position = chosen.pop("layer"), chosen.pop("at")
-    kinds = ("filters", "neurons", "classes", "direction")
+    kinds = ("filters", "neurons", "classes", "direction", "similar_to")
     asked = session.given({name: chosen.pop(name) for name in kinds})
     if not (needed or asked or layer or position):
         return None
     if len(asked) != 1:
-        raise click.UsageError("Choose one of --filter, --neuron, --class and --direction.")
+        raise click.UsageError(
+            "Choose one of --filter, --neuron, --class, --direction and --similar-to."
+        )
     ((kind, units),) = asked.items()
     if position and kind != "neurons":
         raise click.UsageError("--at goes with --neuron.")
@@ -42,6 +45,8 @@ def objective(chosen: session.Options, *, needed: bool = True) -> Any:
         if layer:
             raise click.UsageError("--class reads the model's output, so it takes no --layer.")
         return viz.Class(parsing.chosen(units))
+    if kind == "similar_to":
+        return viz.Similarity(units, layer or viz.LOGITS)
     if not layer:
         raise click.UsageError("Name the layer with --layer. `cnnviz layers` lists them.")
     if kind == "direction":

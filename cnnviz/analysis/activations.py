@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.analysis.placement import over_input
+from cnnviz.analysis.placement import over_input, upright
 from cnnviz.errors import require_count, shape_text
 from cnnviz.media.figures import Cell, Key, Row, chart_below, in_rows, sheet
 from cnnviz.media.heat import heat_picture, scaled_to_one
@@ -17,9 +17,9 @@ from cnnviz.methods.sizing import Size, resolve_size
 from cnnviz.network import hardware, trunk
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model, require_model
-from cnnviz.network.predictions import likeliest
 from cnnviz.network.prepared import Network
 from cnnviz.spaces import Space
+from cnnviz.spaces.framing import noting_changes, recorded
 
 COLUMNS, IN_ONE_LAYER, PREDICTIONS = 8, 32, 5
 
@@ -31,7 +31,7 @@ class FeatureMaps(Finding):
     #: Each layer's output, (channels, *size), in float32.
     maps: dict[str, Tensor]
     layers: dict[str, Layer]
-    #: The likeliest classes with their probabilities, if no one layer was asked for.
+    #: Unless one layer was asked for: the likeliest classes' probabilities, or a model's values.
     predictions: list[tuple[str, float]]
     #: How many of a layer's maps are drawn.
     count: int
@@ -45,10 +45,10 @@ class FeatureMaps(Finding):
     def strongest(self, layer: str) -> list[int]:
         return self.degrees[layer].argsort(descending=True, stable=True).tolist()
 
-    def figure(self) -> Figure:
+    def _figure(self) -> Figure:
         rows = [Row([(self.space.draw(self.input), "")], "input")]
         names, values = [name for name, _ in self.predictions], [p for _, p in self.predictions]
-        label = "probability"
+        label = self.settings.get("measure", "")
         for layer, maps in self.maps.items():
             entries = list(self._entries(layer))
             if maps[0].numel() == 1:
@@ -93,7 +93,9 @@ class FeatureMaps(Finding):
                 heat = over_input(values.relu(), self.layers[layer], self.input.shape[1:])
                 picture = self.space.overlay(self.input, scaled_to_one(heat))
             else:
-                picture = heat_picture(scaled_to_one(values), signed=is_signed)
+                picture = heat_picture(
+                    scaled_to_one(upright(values, self.layers[layer])), signed=is_signed
+                )
             details = {"layer": layer, "filter": index}
             yield Entry(f"{layer} filter {index}", picture, degrees[index].item(), values, details)
 
@@ -111,7 +113,8 @@ def activations(
 
     All maps are returned, and the strongest `count` of each layer are drawn.
     """
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     if count is None:
         count = (COLUMNS if layer is None else IN_ONE_LAYER) // (2 if space.overlays_maps else 1)
     require_count("count", count, 4096)
@@ -122,15 +125,18 @@ def activations(
     with hardware.working(device, 0), torch.no_grad():
         network = Network(model, names + [LOGITS] * predicts, device, "fp32", simplify=False)
         network.require_room(size)
-        x = space.valid(space.read(image, size))
+        with noting_changes() as changes:
+            x = space.valid(space.read(image, size))
         if predicts and not network.takes(size):  # Its head is for one size only.
             network, predicts = Network(model, names, device, "fp32", simplify=False), False
         layers = network.layers_at(size)
         seen = network(x[None].to(device))
-    predictions = likeliest(model, seen[LOGITS], PREDICTIONS) if predicts else []
+    predictions = model.head.listed(seen[LOGITS], PREDICTIONS) if predicts else []
     settings = {"method": "activations", **network.settings(size), "image": space.name_of(image)}
+    if predictions:
+        settings |= {"predictions": predictions, "measure": model.head.measure}
     return FeatureMaps(
-        settings=settings | ({"predictions": predictions} if predictions else {}),
+        settings=settings | recorded(changes),
         space=space,
         input=space.finish(x),
         maps={name: seen[name][0].cpu() for name in names},

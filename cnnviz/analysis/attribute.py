@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -14,25 +14,25 @@ from torch import Tensor
 from cnnviz.analysis.evidence import METHODS, Question
 from cnnviz.analysis.finding import Entry, Finding
 from cnnviz.ascent.job import Progress, ProgressCallback
-from cnnviz.ascent.objectives import Objective, as_objective
-from cnnviz.ascent.units import Class, Neuron
-from cnnviz.errors import Interrupted, require, require_choice
+from cnnviz.ascent.objectives import Activations, Objective, as_objective, differentiating
+from cnnviz.ascent.units import Class, Neuron, region_on
+from cnnviz.errors import Error, Interrupted, require, require_choice
 from cnnviz.media.figures import Key, Row, sheet
 from cnnviz.media.heat import scaled_to_one
+from cnnviz.media.reading import names_of
 from cnnviz.network import hardware, trunk
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model, require_model
-from cnnviz.network.predictions import probabilities
 from cnnviz.network.prepared import Network
 from cnnviz.spaces import Space
+from cnnviz.spaces.framing import recorded
+from cnnviz.spaces.items import Item
 from cnnviz.spaces.streaming import Stream
 
 DELETION_STEPS = 16
 # Simplifying a network costs about as much as it saves on this many passes.
 WORTH_SIMPLIFYING = 15
 MOST_ROWS = 24
-# A map with fewer positions than this along each side cannot say where anything is.
-COARSEST_MAP = 5
 
 
 @dataclass(repr=False)
@@ -48,6 +48,8 @@ class Evidence:
     #: (1 or channels, *size): the method's own numbers, for an input in 0..1.
     values: Tensor
     _measure: Callable[[Tensor], float]
+    #: What was done to the input to bring it to the model.
+    prepared: Sequence[str] = ()
 
     @property
     def map(self) -> Tensor:
@@ -73,7 +75,7 @@ class Attribution(Finding):
     def maps(self) -> Tensor:
         return torch.stack([each.map for each in self.evidence])
 
-    def figure(self) -> Figure:
+    def _figure(self) -> Figure:
         across, rows = len(self.settings["methods"]), []
         for first in range(0, min(len(self.evidence), MOST_ROWS * across), across):
             answers = self.evidence[first : first + across]
@@ -93,7 +95,13 @@ class Attribution(Finding):
     def entries(self) -> Iterator[Entry]:
         for each in self.evidence:
             details = {"image": each.image, "method": each.method, "deletion": each.deletion}
-            yield Entry(each.unit, self._drawn(each), each.score, each.values, details)
+            yield Entry(
+                each.unit,
+                self._drawn(each),
+                each.score,
+                each.values,
+                details | recorded(each.prepared),
+            )
 
     def _drawn(self, evidence: Evidence) -> Picture:
         positive = evidence.map.relu()
@@ -108,16 +116,27 @@ def attribute(
     *,
     method: str | Sequence[str] = "gradcam",
     cam_layer: str | None = None,
+    region: Any = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: ProgressCallback | None = None,
 ) -> Attribution:
-    """Explains an input, a list or a folder of them, in float32.
+    """Shows where in an input the evidence for a unit lies, in float32.
 
-    `target` is any objective, or classes by number or name; by default each input's top class.
-    `method` is one or several of gradcam, saliency, smoothgrad, guided, integrated and occlusion.
+    Args:
+        model: From `load` or `Model`.
+        image: An input, or a list or a folder of them.
+        target: Any objective, or classes by position or name. By default, each input's top
+            class, or its own embedding.
+        method: One or several of gradcam, saliency, smoothgrad, guided, integrated and occlusion.
+        cam_layer: Where Grad-CAM looks. By default, the last map on the way to the unit.
+        region: For a segmenter, a mask that is white where the class's map counts.
+        seed: For SmoothGrad's noise.
+        device: Where to run. By default, the fastest there is.
+        progress: Called with a `Progress` after each input.
     """
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
     require(methods, "Name a method.")
     for name in methods:
@@ -126,20 +145,25 @@ def attribute(
     device = hardware.pick_device(device, model.module)
     is_brief = all(METHODS[name].passes == 1 for name in methods)
     with hardware.working(device, seed, is_brief=is_brief):
-        objective = None if target is None else _as_objective(target).bind(model, device)
+        objective = _bound_objective(target, region, model, device)
         count = len(objective.units(model)) if objective else 1
         read = list(objective.layers) if objective else [LOGITS]
-        is_local = _is_local(model, objective, read)
-        cam = _cam_layers(model, read, cam_layer, is_local) if "gradcam" in methods else []
-        if cam and cam_layer is None and (finer := _finer(model, cam[0])):
-            cam, is_local = [finer], True
+        area = None if objective else region_on(model.layer(LOGITS), model, region)
+        is_local = area is not None or _is_local(model, objective, read)
+        cam, is_local = (
+            _cam_layers(model, read, cam_layer, is_local) if "gradcam" in methods else ([], False)
+        )
         several = isinstance(image, list | tuple) or getattr(image, "ndim", 0) > len(space.shape)
         stream = Stream(list(image) if several else [image], space)
         total = (stream.total or 0) * count * sum(METHODS[name].passes for name in methods)
         names = read + [layer.name for layer in cam]
-        network = Network(model, names, device, "fp32", simplify=total > WORTH_SIMPLIFYING)
+        # Only the simplified network has a gradient where the model's own code cuts it.
+        is_cut = model.graph.cuts_gradient or any(model.graph.source_of(x).is_spent for x in cam)
+        simplify = total > WORTH_SIMPLIFYING or is_cut
+        network = Network(model, names, device, "fp32", simplify=simplify)
         settings = {"method": "attribute", **network.settings(space.size), "methods": methods}
         settings |= {"seed": int(seed)} | ({"cam_layers": names[len(read) :]} if cam else {})
+        settings |= names_of(region=region)
 
         found: list[Evidence] = []
         report, done = progress or (lambda _: None), 0
@@ -150,9 +174,10 @@ def attribute(
         try:
             for (item,), x in stream.batches(1):
                 x = space.valid(x).to(device)
+                settings |= recorded(stream.changes)
                 for unit in range(count):
-                    question = Question(network, x, objective, unit, cam, is_local)
-                    found += [_answer(question, item.name, name) for name in methods]
+                    question = Question(network, x, objective, unit, cam, is_local, area, seed)
+                    found += [_answer(question, item, name) for name in methods]
                     done += sum(METHODS[name].passes for name in methods)
                     report(Progress(done, total, settings))
         except KeyboardInterrupt:
@@ -163,15 +188,16 @@ def attribute(
     return result
 
 
-def _answer(question: Question, image: str, method: str) -> Evidence:
-    values = METHODS[method].explain(question).detach().float().cpu()
-    require(values.isfinite().all(), f"The evidence for {image} overflowed or is NaN.")
+def _answer(question: Question, item: Item, method: str) -> Evidence:
+    with differentiating():
+        values = METHODS[method].explain(question).detach().float().cpu()
+    require(values.isfinite().all(), f"The evidence for {item.name} overflowed or is NaN.")
     model = question.network.model
     assert question.objective is not None
     unit = question.objective.units(model)[question.unit]
     shown = model.space.finish(question.x[0]).cpu()
     measure = functools.partial(_deletion, question)
-    return Evidence(image, unit, method, shown, question.score, values, measure)
+    return Evidence(item.name, unit, method, shown, question.score, values, measure, item.changes)
 
 
 def _deletion(question: Question, importance: Tensor) -> float:
@@ -183,59 +209,67 @@ def _deletion(question: Question, importance: Tensor) -> float:
     cuts = torch.linspace(0, order.numel(), DELETION_STEPS + 1).view(-1, *[1] * (x.ndim - 1))
     inputs = torch.where((order < cuts).to(x.device), question.ground, x)
     with hardware.working(x.device, 0), torch.no_grad():
-        if isinstance(objective, Class):
-            outputs = [
-                question.network(batch)[LOGITS] for batch in inputs.split(question.batch_size)
-            ]
-            curve = probabilities(torch.cat(outputs))[:, objective.index[question.unit]]
+        if isinstance(objective, Class) and objective.head.has_probabilities:
+            curve = torch.cat(
+                [
+                    objective.select([question.unit] * len(batch), x.device).response(
+                        Activations(question.network(batch), batch)
+                    )
+                    for batch in inputs.split(question.batch_size)
+                ]
+            )
         else:
             curve = torch.cat([question(batch) for batch in inputs.split(question.batch_size)])
             curve = curve - curve[-1]
     return (torch.trapezoid(curve, dx=1 / DELETION_STEPS) / (curve.abs().max() or 1)).item()
 
 
-def _as_objective(target: Any) -> Objective:
-    return (
-        as_objective(target) if isinstance(target, Objective) or callable(target) else Class(target)
-    )
+def _bound_objective(
+    target: Any, region: Any, model: Model, device: torch.device
+) -> Objective | None:
+    if target is None:
+        return None
+    is_objective = isinstance(target, Objective) or callable(target)
+    objective = as_objective(target) if is_objective else Class(target)
+    if region is not None:
+        if not isinstance(objective, Class):
+            raise Error("A region goes with a segmenter's classes, not with another unit.")
+        objective = replace(objective, region=region, head=None)
+    return objective.bind(model, device)
 
 
 def _is_local(model: Model, objective: Objective | None, read: Sequence[str]) -> bool:
-    """A neuron in a map, or a class that is one place in a map, as a move on a board is."""
+    """A neuron in a map, a class in a region, or one that is a place, as a move on a board is."""
     if isinstance(objective, Neuron) and math.prod(model.layer(objective.layer).size) > 1:
         return True
-    last = trunk.maps(model)[-1:]
+    if isinstance(objective, Class) and objective.region is not None:
+        return True
+    last = trunk.maps(model)[-1:] if LOGITS in read else []
     return any(
-        name == LOGITS and each.channels == 1 and math.prod(each.size) == model.layer(name).channels
-        for name in read
-        for each in last
+        each.channels == 1 and math.prod(each.size) == model.layer(LOGITS).channels for each in last
     )
 
 
-def _cam_layers(model: Model, read: Sequence[str], name: str | None, is_local: bool) -> list[Layer]:
-    """The last map before the unit. One place has to be seen from further back to show anything.
-
-    Where branches never join as maps, as in a text network, each has its own.
-    """
-    depth = max((model.layer(each).footprint for each in read), default=0)
-    before = [each for each in trunk.maps(model) if each.footprint <= depth]
-    if name is not None:
-        require(model.layer(name) in before, f"{name} is no feature map on the way to the unit.")
-        return [model.layer(name)]
-    require(before, "Grad-CAM needs a feature map before the unit. Try --method integrated.")
-    trunks = [each for each in before if each.on_trunk]
-    if is_local:
-        halfway = [each for each in trunks if each.footprint <= depth / 2 and each.is_feature]
-        return halfway[-1:] or (trunks or before)[:1]
-    if own := [each for each in before if each.name in read]:
-        return own[-1:]
-    features = [each for each in trunks or before if each.is_feature] or trunks or before
-    deepest = {each.footprint: each for each in features if each.depth == features[-1].depth}
-    return features[-1:] if trunks else list(deepest.values())
-
-
-def _finer(model: Model, layer: Layer) -> Layer | None:
-    """The last main map that is fine enough, if this one is not, as at a small input size."""
-    earlier = [each for each in trunk.stages(model) if each.footprint < layer.footprint]
-    fine = [each for each in earlier if max(each.size) >= COARSEST_MAP]
-    return fine[-1] if fine and max(layer.size) < COARSEST_MAP else None
+def _cam_layers(
+    model: Model, read: Sequence[str], name: str | None, is_local: bool
+) -> tuple[list[Layer], bool]:
+    targets = [model.layer(each) for each in read]
+    if name is None:
+        layers, is_local = trunk.cam_layers(model, targets, is_local)
+    else:
+        layers = (layer,) = [model.layer(name)]
+        require(
+            layer.strides and any(map(layer.leads_to, targets)),
+            f"{name} is no feature map on the way to the unit.",
+        )
+        require(
+            any(model.graph.grid_reaches(layer, each) for each in targets),
+            f"After {name} the model reads only its class token, so the patches there count for "
+            "nothing. Name a layer before the last attention.",
+        )
+    require(
+        not any(layer.is_warped for layer in layers),
+        "The model warps its input by amounts that it computes, so its maps do not lie over the "
+        "input. Choose another --method, such as occlusion.",
+    )
+    return layers, is_local

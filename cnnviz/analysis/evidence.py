@@ -1,27 +1,38 @@
-"""The attribution methods, each a call to Captum on the prepared network."""
+"""The attribution methods, on the prepared network."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from captum import attr
-from torch import Tensor, nn
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from cnnviz.analysis.placement import over_input
-from cnnviz.ascent.objectives import Activations, Objective
-from cnnviz.ascent.units import Class
+from cnnviz.ascent.objectives import Activations, Objective, gradient_of
+from cnnviz.ascent.similarity import embedding_of
+from cnnviz.ascent.units import Class, Direction
+from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require
 from cnnviz.network import hardware
 from cnnviz.network.layers import LOGITS, Layer
-from cnnviz.network.predictions import competing_logits
+from cnnviz.network.model import Model
 from cnnviz.network.prepared import Network
 
 NOISY_COPIES, NOISE = 24, 0.15
 PATH_STEPS = 50
 WINDOWS_ACROSS = 7
+
+
+class _Embedding(Direction):
+    """How far an embedding reaches in the direction of the input's own."""
+
+    def units(self, model: Model) -> list[str]:
+        return ["its own embedding"]
 
 
 @dataclass
@@ -37,6 +48,9 @@ class Question:
     #: Where Grad-CAM looks, and whether each place there keeps its own gradient.
     layers: Sequence[Layer] = ()
     is_local: bool = False
+    #: Where in a segmenter's map its top class is looked for.
+    region: Tensor | None = None
+    seed: int = 0
     _score: float | None = field(default=None, init=False)
 
     @property
@@ -59,11 +73,17 @@ class Question:
         """As `__call__`, for the input itself. That saves a pass to learn its score and class."""
         seen = (read or self.network)(x)
         if self.objective is None:
-            top = competing_logits(seen[LOGITS])[0, : seen[LOGITS].shape[1]].argmax()
-            self.objective = Class(top[None].cpu())
+            self.objective = self._default(seen[LOGITS].detach())
         scores = self.scored(seen, x)
         self._score = scores[0].item()
         return scores
+
+    def _default(self, output: Tensor) -> Objective:
+        head = self.network.model.head
+        if head.task == "embedding":
+            return _Embedding(LOGITS, F.normalize(embedding_of(output)))
+        top = torch.tensor([head.top(output.cpu(), self.region)])
+        return Class(top, region=self.region, head=head)
 
     def __call__(self, x: Tensor) -> Tensor:
         return self.scored(self.network(x), x)
@@ -82,17 +102,19 @@ def gradcam(question: Question) -> Tensor:
 
 
 def _cam(question: Question, layer: Layer) -> Tensor:
-    probe = nn.Identity()
+    given: list[Tensor] = []
 
-    def forward(x: Tensor) -> Tensor:
-        # Nothing before the layer needs a gradient.
-        return question.of_input(
-            x.detach(), lambda x: question.network.through(x, layer.name, probe)
-        )
+    def keep(output: Tensor) -> Tensor:
+        given.append(output)
+        return output
 
-    method = attr.LayerGradientXActivation if question.is_local else attr.LayerGradCam
-    evidence = method(forward, probe).attribute(question.x)[0].sum(0)
-    return over_input(evidence.relu().detach().cpu(), layer, question.x.shape[2:])[None]
+    # Nothing before the layer needs a gradient.
+    scores = question.of_input(question.x, lambda x: question.network.through(x, layer.name, keep))
+    maps, gradient = given[0][0].detach(), gradient_of(scores, given[0])[0]
+    if not question.is_local:
+        gradient = gradient.mean(tuple(range(1, maps.ndim)), keepdim=True)
+    evidence = (gradient * maps).sum(0).relu()
+    return over_input(evidence.cpu(), layer, question.x.shape[2:])[None]
 
 
 def saliency(question: Question) -> Tensor:
@@ -102,12 +124,11 @@ def saliency(question: Question) -> Tensor:
 
 def smoothgrad(question: Question) -> Tensor:
     """Saliency, averaged over noisy copies (Smilkov et al. 2017)."""
-    return attr.NoiseTunnel(attr.Saliency(_known(question))).attribute(
-        _free(question.x),
-        nt_samples=NOISY_COPIES,
-        nt_samples_batch_size=question.batch_size,
-        stdevs=NOISE * (question.x.max() - question.x.min()).item() or NOISE,
-    )[0]
+    x, method = question.x, attr.Saliency(_known(question))
+    noise = Dice(question.seed, ["smoothgrad"], x.device).normal(NOISY_COPIES, *x.shape[1:])[0]
+    copies = x + noise * (NOISE * (x.max() - x.min()).item() or NOISE)
+    sizes = (method.attribute(_free(some)).sum(0) for some in copies.split(question.batch_size))
+    return functools.reduce(torch.add, sizes) / NOISY_COPIES
 
 
 def guided(question: Question) -> Tensor:
@@ -119,6 +140,11 @@ def guided(question: Question) -> Tensor:
     def read(x: Tensor) -> dict[str, Tensor]:
         with _Guide() as guide:
             seen = question.network.exact(x)
+        require(
+            all(each.requires_grad for each in seen.values()),
+            "Guided backpropagation follows the model's own gradient, which a detach, no_grad or "
+            "checkpoint in its forward cuts. Choose another --method, such as smoothgrad.",
+        )
         others = ", ".join(sorted(guide.others))
         require(
             guide.relus and not others,

@@ -20,6 +20,7 @@ from cnnviz.methods.maximize import maximize
 from cnnviz.network import hardware
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
+from cnnviz.spaces.framing import recorded
 from cnnviz.spaces.streaming import Stream
 
 MOST_UNITS_DRAWN = 32
@@ -35,7 +36,7 @@ class Exemplars(Finding):
     least: list[list[Example]]
     synthetic: Result | None = None
 
-    def figure(self) -> Figure:
+    def _figure(self) -> Figure:
         rows: list[Row] = []
         for unit, name in enumerate(self.units[:MOST_UNITS_DRAWN]):
             cells = [
@@ -90,7 +91,8 @@ def exemplars(
     It keeps the `count` strongest for each and half as many weakest. After Ctrl-C, `Interrupted`
     holds those among the inputs read so far.
     """
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     require_count("count", count, 100)
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, seed):
@@ -112,7 +114,7 @@ def exemplars(
             if not survey.most.seen:
                 raise
             settings["interrupted"] = True
-        settings["examples"] = survey.most.seen
+        settings |= {"examples": survey.most.seen} | recorded(stream.changes)
         kept = {1: count, -1: (count + 1) // 2}
         found: dict[tuple[int, int], list[Example]] = {}
         wanted = [

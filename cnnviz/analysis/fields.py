@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.analysis.placement import Box, field_box
+from cnnviz.analysis.placement import Box
 from cnnviz.ascent.objectives import gradient_of
 from cnnviz.ascent.units import Neuron
 from cnnviz.errors import shape_text
@@ -20,6 +20,7 @@ from cnnviz.network import hardware
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 from cnnviz.spaces import Space
+from cnnviz.spaces.framing import noting_changes, recorded
 
 TRIES, NOISE = 8, 0.1
 # Along each axis, the effective field holds this share of the gradient.
@@ -37,7 +38,7 @@ class Field(Finding):
     #: (*size): the mean size of the neuron's gradient at each place.
     influence: Tensor
 
-    def figure(self) -> Figure:
+    def _figure(self) -> Figure:
         (entry,) = self.entries()
         could, does = (shape_text(b.stop - b.start for b in box) for box in self._boxes.values())
         cells = [
@@ -73,29 +74,34 @@ def receptive_field(
     device: str | torch.device | None = None,
 ) -> Field:
     """A neuron's field on noisy copies of an image, or on noise. Several neurons are averaged."""
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, seed):
         bound, layer = neuron.bind(model, device), model.layer(neuron.layer)
         position, units = bound.position(layer.size), bound.units(model)
-        x = (
-            space.random(space.size)
-            if image is None
-            else space.valid(space.read(image, space.size))
-        )
-        network = Network(model, [layer.name], device, "fp32", simplify=False)
+        generator = torch.Generator().manual_seed(seed % 2**63)
+        with noting_changes() as changes:
+            is_noise = image is None
+            x = space.random(space.size, generator) if is_noise else space.read(image, space.size)
+        x, is_cut = space.valid(x), model.graph.cuts_gradient
+        network = Network(model, [layer.name], device, "fp32", simplify=is_cut)
         influence = torch.zeros(space.size)
         for _ in range(TRIES):
-            free = (x + NOISE * torch.randn_like(x)).to(device)[None].requires_grad_()
+            free = (
+                (x + NOISE * torch.randn(x.shape, generator=generator))
+                .to(device)[None]
+                .requires_grad_()
+            )
             column = bound.column(network(free)[layer.name])[:, bound.index]
             # Random signs keep the neurons' gradients from cancelling in the same way each time.
-            influence += (
-                gradient_of(column * torch.randn_like(column).sign(), free)[0].abs().sum(0).cpu()
-            )
+            signs = torch.randn(column.shape, generator=generator).sign().to(device)
+            influence += gradient_of(column * signs, free)[0].abs().sum(0).cpu()
     where = f" at {','.join(map(str, position))}" if position else ""
-    theoretical = field_box(layer, position, space.size)
+    theoretical = layer.field_box(position, space.size)
     return Field(
-        settings={"method": "field", **network.settings(space.size), **names_of(image=image)},
+        settings={"method": "field", **network.settings(space.size), **names_of(image=image)}
+        | recorded(changes),
         unit=units[0] if len(units) == 1 else f"{layer.name}{where}",
         space=space,
         input=space.finish(x),

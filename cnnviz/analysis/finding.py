@@ -13,6 +13,8 @@ from torch import Tensor
 
 from cnnviz.ascent.folder import ResultFolder
 from cnnviz.media import writing
+from cnnviz.media.figures import with_remarks
+from cnnviz.media.lettering import remarks
 from cnnviz.media.plots import rendered
 
 
@@ -37,8 +39,11 @@ class Finding(ABC):
     #: Why each input that was left out could not be read.
     problems: list[str] = field(default_factory=list)
 
+    def figure(self) -> Figure:
+        return with_remarks(self._figure(), remarks(self.settings))
+
     @abstractmethod
-    def figure(self) -> Figure: ...
+    def _figure(self) -> Figure: ...
 
     @abstractmethod
     def entries(self) -> Iterator[Entry]: ...

@@ -10,6 +10,7 @@ from PIL.Image import Image as Picture
 from torch import Tensor
 
 from cnnviz.analysis.finding import Entry, Finding
+from cnnviz.analysis.placement import upright
 from cnnviz.ascent.units import Filter, Indices
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.media.figures import Key, in_rows, sheet
@@ -22,6 +23,7 @@ from cnnviz.network.model import Model, require_model
 from cnnviz.network.tracing import Node, record
 
 MOST_FILTERS, MOST_DEEP_FILTERS, MOST_INPUTS = 128, 32, 64
+CPU = torch.device("cpu")
 
 
 @dataclass(repr=False, kw_only=True)
@@ -32,15 +34,16 @@ class Kernels(Finding):
     weights: Tensor
     #: How many filters the figure shows.
     shown: int
-    #: Whether the input channels are a picture's red, green and blue.
-    in_colour: bool
+    #: For a first layer on colour pictures, the weights on the user's own red, green and blue.
+    colours: Tensor | None
 
-    def figure(self) -> Figure:
+    @property
+    def in_colour(self) -> bool:
+        return self.colours is not None
+
+    def _figure(self) -> Figure:
         _, inputs, *kernel = self.weights.shape
-        cells = [
-            (self._drawn(w), str(i))
-            for i, w in zip(self.filters[: self.shown], self.weights, strict=False)
-        ]
+        cells = [(self._drawn(row), str(i)) for row, i in enumerate(self.filters[: self.shown])]
         some = (
             f"{len(cells)} of {len(self.filters)}" if len(cells) < len(self.filters) else len(cells)
         )
@@ -60,14 +63,14 @@ class Kernels(Finding):
         return sheet(title, rows, inches=0.62 if is_simple else 1.3, key=key)
 
     def entries(self) -> Iterator[Entry]:
-        for index, weights in zip(self.filters, self.weights, strict=True):
+        for row, (index, weights) in enumerate(zip(self.filters, self.weights, strict=True)):
             unit = f"{self.layer} filter {index}"
-            yield Entry(unit, self._drawn(weights), weights.norm().item(), weights)
+            yield Entry(unit, self._drawn(row), weights.norm().item(), weights)
 
-    def _drawn(self, weights: Tensor) -> Picture:
-        signed = scaled_to_one(weights)
-        if self.in_colour:
-            return to_picture(0.5 + signed / 2)
+    def _drawn(self, row: int) -> Picture:
+        if self.colours is not None:
+            return to_picture(0.5 + scaled_to_one(self.colours[row]) / 2)
+        signed = scaled_to_one(self.weights[row])
         if signed[0].numel() == 1:  # One number for each input: they are laid out as a square.
             side = math.ceil(math.sqrt(len(signed)))
             signed = torch.nn.functional.pad(signed.flatten(), (0, -len(signed) % side)).view(
@@ -88,19 +91,21 @@ def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> 
 
     Weight normalization and standardization are applied, as they are when the model runs.
     """
-    weighted = [each for each in require_model(model).layers if each.dense_parameters]
+    model = require_model(model)
+    weighted = [each for each in model.layers if each.dense_parameters]
     require(weighted, f"{model.name} has no convolution or fully connected layer.")
     chosen = weighted[0] if layer is None else model.layer(layer)
     if chosen not in weighted:
-        before = [each for each in weighted if each.footprint <= chosen.footprint] or weighted[:1]
+        before = [each for each in weighted if each.leads_to(chosen)] or weighted[:1]
         raise Error(
             f"{layer} has no kernels of its own. The nearest that has is {before[-1].name}."
         )
-    cpu = torch.device("cpu")
-    index = Filter(chosen.name, filters).bind(model, cpu).index
-    with hardware.isolated(cpu):
+    index = Filter(chosen.name, filters).bind(model, CPU).index
+    with hardware.isolated(CPU):
         weights = _applied_weights(model, chosen)[index]
-    is_first = chosen is weighted[0] and weights.ndim == 4
+        is_first = chosen.depth == 1 and weights.ndim == 4
+        has_colour = model.space.has_colour and is_first and weights.shape[1] == 3
+        colours = _in_users_colours(model, chosen, weights) if has_colour else None
     most = MOST_FILTERS if is_first or weights.shape[1] == 1 else MOST_DEEP_FILTERS
     return Kernels(
         settings={"method": "kernels", **model.settings, "layer": chosen.name},
@@ -108,14 +113,28 @@ def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> 
         filters=index.tolist(),
         weights=weights,
         shown=most if filters is None else len(index),
-        in_colour=is_first and weights.shape[1] == model.space.channels and model.space.has_colour,
+        colours=colours,
     )
 
 
+def _in_users_colours(model: Model, layer: Layer, weights: Tensor) -> Tensor:
+    """A forward may swap, mix or turn its input first, so this measures what reaches the layer."""
+    plain, given = model.snapshot(CPU), list[Tensor]()
+    convolution = plain.module.get_submodule(layer.site.module)
+    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, CPU)
+    with convolution.register_forward_pre_hook(lambda _, x: given.append(x[0].mean((0, 2, 3)))):
+        for nudge in torch.eye(4)[:, 1:]:
+            plain.read(probe + nudge.view(3, 1, 1), [layer.site])
+    before, *after = given[layer.site.call :: layer.site.call + 1]
+    mixing = torch.stack(after, 1) - before[:, None]
+    # A channel's gain is no part of its colour, as the model's std is not.
+    mixing = (mixing / mixing.abs().amax(1, keepdim=True)).nan_to_num().round(decimals=3)
+    return upright(torch.einsum("fcyx,cu->fuyx", weights, mixing), layer)
+
+
 def _applied_weights(model: Model, layer: Layer) -> Tensor:
-    cpu = torch.device("cpu")
-    probe = model.normalized_probe(model.batch_limits[0], model.space.size, cpu)
-    node = record(model.snapshot(cpu), probe, [layer.site]).sites[layer.site]
+    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, CPU)
+    node = record(model.snapshot(CPU), probe, [layer.site]).sites[layer.site]
     source, weights = node.args[:2]
     require(isinstance(weights, Tensor), f"{layer.name}'s kernels depend on the input.")
     weights = weights.detach()

@@ -11,6 +11,7 @@ from torch import Tensor
 from cnnviz.ascent.pooled import Pooled
 from cnnviz.ascent.tiles import Patch
 from cnnviz.ascent.units import by_position
+from cnnviz.network.heads import Head
 
 LOUD_QUANTILE = 0.95
 
@@ -31,13 +32,16 @@ class Amplified(Pooled):
     guide: Mapping[str, Tensor] | None = None
     #: For each layer, the weight of each channel's energy in the mean.
     damping: Mapping[str, Tensor] = field(default_factory=dict)
+    #: If the channels are classes, what the outputs mean.
+    head: Head | None = None
     additive: ClassVar[bool] = True
 
     def pool(self, patch: Patch) -> list[Tensor]:
         shares = []
         for name, weight in self.weights.items():
             strides = self.tiling.layers[name].strides
-            excitement = self._excitement(name, by_position(patch.raw[name]))
+            output = self.head.scores(patch.raw[name]) if self.head else patch.raw[name]
+            excitement = self._excitement(name, by_position(output))
             # A position stands for its stride's pixels; a layer with none, for its tile's.
             area = strides[0] * strides[1] if strides else patch.area / excitement.shape[1]
             shares.append(excitement.sum(1) * (weight * area / self.pixels))

@@ -12,6 +12,7 @@ from torch import Tensor
 from cnnviz.media import writing
 from cnnviz.media.arrays import write_array
 from cnnviz.media.grid import grid, legible
+from cnnviz.media.lettering import remarks
 
 if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
@@ -83,7 +84,7 @@ class ResultFolder:
         writing.write_json(index, self.path / INDEX)
         if sheet is None:
             pictures, captions = zip(*self._cells, strict=True)
-            sheet = grid(pictures, captions, columns=self._columns)
+            sheet = grid(pictures, captions, title=remarks(self._settings), columns=self._columns)
         writing.write_picture(sheet, self.path / GRID, self._settings)
 
     def _unused_stem(self, unit: str) -> str:

@@ -1,15 +1,18 @@
 """What a climb raises: one score for each sample, read from the layers that it declares."""
 
 import numbers
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from cnnviz.errors import Error, require, shape_text
+from cnnviz.canvas.dice import Dice
+from cnnviz.errors import Error, first_line, require, shape_text
 from cnnviz.network.model import Model
 
 
@@ -58,9 +61,7 @@ class Objective(ABC):
         )
         if type(self).select is Objective.select:
             stand_ins = _StandIns(model, device)
-            scores = self.score(
-                Activations(stand_ins, torch.rand(2, *model.space.shape, device=device))
-            )
+            scores = self.score(Activations(stand_ins, _noise(model.space.shape, device)))
             require(
                 getattr(scores, "shape", None) == (2,),
                 f"{name}.score must return one score per sample.",
@@ -203,7 +204,7 @@ class Custom(Objective):
 
     def bind(self, model: Model, device: torch.device) -> "Custom":
         stand_ins = _StandIns(model, device)
-        self.score(Activations(stand_ins, torch.rand(2, *model.space.shape, device=device)))
+        self.score(Activations(stand_ins, _noise(model.space.shape, device)))
         return replace(self, reads=tuple(stand_ins))
 
     def units(self, model: Model) -> list[str]:
@@ -223,12 +224,25 @@ def as_objective(given: Any) -> Objective:
 
 
 def gradient_of(scores: Tensor, x: Tensor, *, again: bool = False) -> Tensor:
-    require(
-        scores.requires_grad,
-        "The score has no gradient with respect to the input. Look for a detach, no_grad, "
-        "item or numpy call in the model, the objective or a transform.",
-    )
-    return torch.autograd.grad(scores.sum(), x, retain_graph=again, materialize_grads=True)[0]
+    with differentiating(scores):
+        return torch.autograd.grad(scores.sum(), x, retain_graph=again, materialize_grads=True)[0]
+
+
+@contextmanager
+def differentiating(scores: Tensor | None = None) -> Iterator[None]:
+    """Names the cause where autograd fails."""
+    advice = "Look for a detach, no_grad, checkpoint, item or numpy call in the model, the "
+    advice += "objective or a transform."
+    no_gradient = f"The score has no gradient with respect to the input. {advice}"
+    require(scores is None or scores.requires_grad, no_gradient)
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise
+    except RuntimeError as error:
+        if not re.search("grad|checkpoint|derivative|backward", str(error)):
+            raise
+        raise Error(f"{no_gradient} {first_line(error)}") from error
 
 
 def one_per_sample(function: object, scores: object, count: int) -> Tensor:
@@ -248,9 +262,11 @@ class _StandIns(dict[str, Tensor]):
         self._model, self._device = model, device
 
     def __missing__(self, name: str) -> Tensor:
-        return self.setdefault(
-            name, torch.rand(2, *self._model.layer(name).shape, device=self._device)
-        )
+        return self.setdefault(name, _noise(self._model.layer(name).shape, self._device))
+
+
+def _noise(shape: Sequence[int], device: torch.device) -> Tensor:
+    return Dice(0, ["one", "another"], device).uniform(*shape).abs()
 
 
 def _name_of(function: object) -> str:

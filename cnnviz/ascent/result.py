@@ -15,6 +15,7 @@ from cnnviz.ascent.folder import ResultFolder
 from cnnviz.errors import require
 from cnnviz.media import writing
 from cnnviz.media.grid import grid, legible
+from cnnviz.media.lettering import remarks
 from cnnviz.spaces import Space
 
 if TYPE_CHECKING:
@@ -153,6 +154,7 @@ class Result:
 
     def grid(self, title: str = "", columns: int | None = None) -> Picture:
         pictures, captions = zip(*self.cells(), strict=True)
+        title = "\n".join(filter(None, [title, remarks(self.settings)]))
         return grid(pictures, captions, title=title, columns=columns or self.columns)
 
     def plot(self) -> "Figure":

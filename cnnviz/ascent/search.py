@@ -38,7 +38,7 @@ class Search(Optimizer):
         closed = None
         for _, term in objective.terms:
             if isinstance(term, Class):
-                count = model.layer(term.layer).channels
+                count = len(term.head.labels)
                 places = [self.space.place_of(index, count) for index in term.index.tolist()]
                 own = torch.tensor([-1 if place is None else place for place in places])
                 is_own = (torch.arange(math.prod(self.space.size)) == own[:, None, None]).to(

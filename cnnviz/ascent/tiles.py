@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cnnviz.ascent.objectives import Activations
 from cnnviz.canvas.resampling import mirrored_to
+from cnnviz.network.grids import Span
 from cnnviz.network.layers import Layer
 
 Read = Callable[[Tensor], Mapping[str, Tensor]]
@@ -71,7 +73,8 @@ class Tiling:
         is_whole = all(cut.core_start == 0 and cut.core_stop is None for cut in tile)
         for name, layer in self.layers.items():
             if layer.strides and not is_whole:
-                raw[name] = raw[name][:, :, *map(Cut.core_in_map, tile, layer.strides)]
+                output = self._regular(raw[name], layer)
+                raw[name] = output[:, :, *map(Cut.core_in_map, tile, layer.strides)]
         return Patch(raw, window, [range(c.core_start, c.core_stop or c.window.stop) for c in tile])
 
     def patches(self, read: Read, x: Tensor) -> Iterator[Patch]:
@@ -89,6 +92,13 @@ class Tiling:
             for name, rows in shares.items()
         }
 
+    def _regular(self, output: Tensor, layer: Layer) -> Tensor:
+        """The map with one position for each stride of the window, upright."""
+        return output
+
+    def _stride(self, axis: int) -> int:
+        return math.lcm(*(layer.strides[axis] for layer in self.layers.values() if layer.strides))
+
     def _padded(self, size: Sequence[int], tile: Sequence[Cut]) -> Sequence[int]:
         return [
             max(self.least, extent + (self._overhang if cut.core_stop is None else 0))
@@ -98,12 +108,12 @@ class Tiling:
     @cached_property
     def _overhang(self) -> int:
         """Unpadded layers drop the last pixels, unless the picture is mirrored past its end."""
-        spans = (span for layer in self.layers.values() for span in layer.spans)
-        return max((2 * s.stride for s in spans if s.start + s.size // 2 > s.stride), default=0)
+        spans = (s for layer in self.layers.values() for s in layer.spans if s and s.is_local)
+        return max((round(2 * s.stride) for s in spans if _first_centre(s) > s.stride), default=0)
 
     def _cuts(self, axis: int, extent: int, longest: int) -> list[Cut]:
         """Each window is the picture less whole strides, so that layers sample as before."""
-        stride = math.lcm(*(layer.strides[axis] for layer in self.layers.values() if layer.strides))
+        stride = self._stride(axis)
         before, after = (math.ceil(halo / stride) * stride for halo in self._halo(axis))
         count = math.ceil(max(1, extent - before - after) / longest)
         edges = sorted({extent * number // count // stride * stride for number in range(count)})
@@ -116,24 +126,42 @@ class Tiling:
 
     def _halo(self, axis: int) -> tuple[int, int]:
         """How far before and after its own pixel a position looks. Unpadded layers look ahead."""
-        spans = [layer.spans[axis] if layer.spans else None for layer in self.layers.values()]
         before, after = 0, 0
-        for span in spans:
-            centre = span.start + span.size // 2 if span else 0
+        for layer in self.layers.values():
+            span = next((s for s in layer.spans if s and s.axis == axis and s.is_local), None)
+            centre = _first_centre(span) if span else 0
             reach = min(span.size // 2 + 1, self.halo) if span else self.halo
             before, after = max(before, reach - centre), max(after, reach + centre)
         return before, max(after, self.least)
 
 
+def _first_centre(span: Span) -> int:
+    field = span.at(0)
+    return field.start + len(field) // 2
+
+
 @dataclass(frozen=True)
 class Windows(Tiling):
-    """Side-by-side tiles of just one `size`, for the layers after a model flattens its maps."""
+    """Side-by-side tiles of just one `size`, for layers whose maps do not grow with the picture."""
 
     size: tuple[int, ...] = ()
+
+    def _regular(self, output: Tensor, layer: Layer) -> Tensor:
+        if layer.is_aligned:
+            return output
+        pairs = zip(self.size, layer.strides, strict=True)
+        return layer.sampled(output, [np.arange((s - 1) / 2, n, s) for n, s in pairs])
 
     def _padded(self, size: Sequence[int], tile: Sequence[Cut]) -> Sequence[int]:
         return self.size
 
     def _cuts(self, axis: int, extent: int, longest: int) -> list[Cut]:
-        edges = [*range(0, extent, self.size[axis]), extent]
-        return [Cut(start, stop, slice(start, stop)) for start, stop in itertools.pairwise(edges)]
+        maps = [layer for layer in self.layers.values() if layer.strides]
+        # Each core ends on a whole stride, and where every map still has positions.
+        covered = [each.size[axis] * each.strides[axis] for each in maps if each.is_aligned]
+        side, stride = min([self.size[axis], *covered]), self._stride(axis)
+        edges = [*range(0, extent, side // stride * stride or side), extent]
+        return [
+            Cut(start, stop, slice(start, min(extent, start + self.size[axis])))
+            for start, stop in itertools.pairwise(edges)
+        ]

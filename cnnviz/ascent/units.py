@@ -5,14 +5,17 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cnnviz.ascent.objectives import Activations, Objective
+from cnnviz.canvas.resampling import resized
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.media.arrays import read_array
+from cnnviz.network.heads import Head
 from cnnviz.network.labels import find_class
-from cnnviz.network.layers import LOGITS
+from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model
 from cnnviz.spaces.base import mean_over_positions
 
@@ -52,7 +55,7 @@ class Filter(Objective):
         return self.peers(Activations({self.layer: own}, activations.input))
 
     def bind(self, model: Model, device: torch.device) -> Self:
-        count = model.layer(self.layer).channels
+        count = self._count(model)
         chosen = []
         for given in range(count) if self.index is None else each_of(self.index):
             chosen.append(self._number(given, model))
@@ -69,6 +72,9 @@ class Filter(Objective):
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         return replace(self, index=rows(self.index, samples).to(device))
+
+    def _count(self, model: Model) -> int:
+        return model.layer(self.layer).channels
 
     def _number(self, given: Any, model: Model) -> int:
         try:
@@ -124,21 +130,107 @@ class Neuron(Filter):
 
 @dataclass(frozen=True, eq=False, init=False)
 class Class(Filter):
-    """A class's logit, by its index or any of its names. Without either, every class."""
+    """A class's logit, or one of a regressor's outputs.
+
+    A segmenter's is the mean over its map, and a detector's that of the class's best box.
+
+    Args:
+        index: One class or several, each by its position (an int) or by any of its names (a
+            string). By default, every class.
+        region: For a segmenter, a mask that is white where the class's map counts.
+    """
 
     noun: ClassVar[str] = "class"
+    region: Any = field(default=None, repr=False)
+    #: Binding takes it from the model.
+    head: Any = field(default=None, repr=False)
 
-    def __init__(self, index: Indices = None, *, layer: str = LOGITS, **bound: Any) -> None:
+    def __init__(
+        self,
+        index: Indices = None,
+        *,
+        region: Any = None,
+        layer: str = LOGITS,
+        head: Head | None = None,
+        **bound: Any,
+    ) -> None:
         super().__init__(layer, index, **bound)
+        vars(self).update(region=region, head=head)
+
+    def score(self, activations: Activations) -> Tensor:
+        return self._own(self.peers(activations))
+
+    def response(self, activations: Activations) -> Tensor:
+        """The model's own number for each sample's class: a probability, or a plain value."""
+        output = activations.raw[self.layer]
+        return self._own(self.pooled(self.head.values(output), output))
+
+    def places(self, activations: Activations) -> Tensor:
+        output = activations.raw[self.layer]
+        found, region = feature_maps(self.head.scores(output), self.index), self._region_of(output)
+        return found if region is None else found.where(region.flatten() > 0, torch.nan)
+
+    def peers(self, activations: Activations) -> Tensor:
+        output = activations.raw[self.layer]
+        return self.pooled(self.head.scores(output), output)
+
+    def table(self, activations: Activations, units: int) -> Tensor:
+        return self.peers(activations)[:, self.index]
+
+    def pooled(self, amounts: Tensor, output: Tensor) -> Tensor:
+        return self.head.pooled(amounts, output, self._region_of(output))
+
+    def bind(self, model: Model, device: torch.device) -> Self:
+        layer, head = model.layer(self.layer), model.head_at(self.layer)
+        # Once it is bound, the region lies on the map and no longer on the input.
+        region = self.region if self.head else region_on(layer, model, self.region)
+        return Filter.bind(replace(self, region=region, head=head), model, device)
 
     def units(self, model: Model) -> list[str]:
-        named = ((index, model.class_name(index)) for index in self.index.tolist())
-        return [f"class {i}" + ("" if name == str(i) else f" {name}") for i, name in named]
+        def unit(index: int, name: str) -> str:
+            named = f" named {name}" if name.isdecimal() else f" {name}"
+            return f"{self.head.noun} {index}{named * (name != str(index))}{where}"
+
+        where = "" if self.region is None else " in the region"
+        return [unit(index, self.head.name(index)) for index in self.index.tolist()]
+
+    def select(self, samples: Sequence[int], device: torch.device) -> Self:
+        region = None if self.region is None else self.region.to(device)
+        return replace(super().select(samples, device), region=region)
+
+    def _own(self, table: Tensor) -> Tensor:
+        return feature_maps(table, self.index)[:, 0]
+
+    def _region_of(self, output: Tensor) -> Tensor | None:
+        if self.region is None:
+            return None
+        return resized(self.region[None, None], output.shape[2:])[0, 0].clamp(min=0)
+
+    def _count(self, model: Model) -> int:
+        return len(self.head.labels)
 
     def _number(self, given: Any, model: Model) -> int:
         if not isinstance(given, str):
             return super()._number(given, model)
-        return int(given) if given.isdecimal() else find_class(given, model.labels)
+        return find_class(given, self.head.labels)
+
+
+def region_on(layer: Layer, model: Model, mask: Any) -> Tensor | None:
+    """A user's mask of the input, as a weight for each position of the layer."""
+    if mask is None:
+        return None
+    require(layer.strides, f"A region needs a map for each class, and {model.name} gives none.")
+    weights = model.space.read_mask(mask, model.space.size).mean(0)
+    # The transpose of spreading a map over the input: how much of each position's share is white.
+    pixels = [np.arange(extent) for extent in model.space.size]
+    shares = torch.zeros(layer.size, requires_grad=True)
+    spread = layer.sampled(shares, pixels)
+    white, whole = (
+        torch.autograd.grad(spread, shares, each, retain_graph=True)[0]
+        for each in (weights, torch.ones_like(weights))
+    )
+    require(white.any(), "The region is all black, or lies outside what the model sees.")
+    return white / whole.clamp(min=1e-12)
 
 
 @dataclass(frozen=True, eq=False)

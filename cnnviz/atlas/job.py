@@ -21,7 +21,7 @@ from cnnviz.errors import Interrupted, require, require_choice, require_count
 from cnnviz.media import writing
 from cnnviz.network import hardware, trunk
 from cnnviz.network.copying import unwrapped
-from cnnviz.network.layers import LOGITS, Layer
+from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.tracing import replaced
 from cnnviz.spaces.datasets import items_in
@@ -72,12 +72,13 @@ def atlas(
     require_choice("precision", precision, PRECISIONS)
     require_count("world_size", world_size)
     require_count("rank", rank, least=0, limit=world_size - 1)
-    device = hardware.pick_device(device, require_model(model).module)
+    model = require_model(model)
+    device = hardware.pick_device(device, model.module)
     names = _layer_names(
         model, layers, not layers and model.has_classes if classes is None else classes
     )
     filters = None if filters is None else list(itertools.islice(each_of(filters), MOST_FILTERS))
-    wanted = {name: _units_of(model.layer(name), filters) for name in names}
+    wanted = {name: _units_of(model, name, filters) for name in names}
     require(any(wanted.values()), "None of the layers has any of those filters.")
     effort = {"quality": quality, "steps": steps, "seed": int(seed)}
     options = effort | {"precision": precision, "batch_size": batch_size}
@@ -94,8 +95,16 @@ def atlas(
     if (folder.path / MANIFEST).exists():
         folder.claim(settings, shared=world_size > 1)  # A refusal should not wait for the estimate.
 
+    drawn_layers = [model.layer(name) for name in names]
     jobs = [
-        LayerJob(model, name, units, _previous(model, name, names), device, options)
+        LayerJob(
+            model,
+            name,
+            units,
+            trunk.stage_before(model, model.layer(name), drawn_layers),
+            device,
+            options,
+        )
         for name, units in _share(wanted, folder, rank, world_size).items()
     ]
     asked, total = sum(map(len, wanted.values())), sum(len(job.units) for job in jobs)
@@ -166,6 +175,8 @@ def _identity(model: Model, stream: Stream | None) -> dict[str, Any]:
         "shape": model.space.shape,
         **model.space.settings(),
     }
+    if model.has_head and model.head.is_binary:
+        found["task"] = "binary"  # Its one output is class 1, where otherwise it is class 0.
     if model.output is not None:
         found["output"] = model.output
     if model.extra_inputs:
@@ -179,6 +190,7 @@ def _identity(model: Model, stream: Stream | None) -> dict[str, Any]:
         found["data"] = {
             "examples": stream.total,
             "digest": digest_of(itertools.chain(names, glimpse)),
+            **model.space.preparation(),
         }
     return found
 
@@ -186,21 +198,12 @@ def _identity(model: Model, stream: Stream | None) -> dict[str, Any]:
 def _layer_names(model: Model, given: str | Sequence[str], classes: bool) -> list[str]:
     names = [given] if isinstance(given, str) else given
     chosen = [model.layer(name) for name in names] or trunk.stages(model)
-    in_order = sorted(chosen, key=lambda layer: layer.footprint)
+    in_order = sorted(chosen, key=lambda layer: layer.order)
     found = list(dict.fromkeys([layer.name for layer in in_order] + [LOGITS] * classes))
     require(found, f"{model.name} has no feature maps to choose from. Name a layer.")
     return found
 
 
-def _units_of(layer: Layer, filters: Indices) -> list[int]:
-    everything = range(layer.channels)
+def _units_of(model: Model, layer: str, filters: Indices) -> list[int]:
+    everything = range(len(model.head.labels) if layer == LOGITS else model.layer(layer).channels)
     return list(everything) if filters is None else sorted(set(everything).intersection(filters))
-
-
-def _previous(model: Model, name: str, names: Sequence[str]) -> Layer | None:
-    """The atlas's layer before this one or, for its first, the model's main layer before it."""
-    depth = model.layer(name).footprint
-    for candidates in (map(model.layer, names), trunk.stages(model)):
-        if before := [layer for layer in candidates if layer.footprint < depth]:
-            return before[-1]
-    return None

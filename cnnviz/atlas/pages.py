@@ -77,16 +77,18 @@ class Pages:
         model, layers = self._model, []
         for name in self._present():
             summary = read_json(self._folder.of_layer(name) / "layer.json")
-            own = {"name": name, "slug": slug(name), "is_classes": name == LOGITS}
+            own: dict[str, Any] = {"name": name, "slug": slug(name), "is_classes": name == LOGITS}
+            if name == LOGITS:
+                own["shape"] = [len(model.head.labels)]
             layers.append(model.layer(name).summary() | own | summary)
-        count = model.layer(LOGITS).channels if model.has_classes else 0
+        has_classes = model.has_classes or LOGITS in self._present()
         page = {
-            "name": model.name,
+            "name": model.name + " (untrained)" * ("untrained" in model.settings),
             "settings": self._folder.settings(),
             "arguments": model.arguments,
             "layers": layers,
             "table": [layer.summary() for layer in model.layers],
-            "classes": model.labels if count and model.labels else list(map(str, range(count))),
+            "classes": list(model.head.labels) if has_classes else [],
         }
         self._write_script("model", page)
 

@@ -8,11 +8,12 @@ import torch
 
 from cnnviz.analysis.survey import Survey, examples
 from cnnviz.ascent.ranking import scan
-from cnnviz.ascent.units import Filter
+from cnnviz.ascent.units import Class, Filter
 from cnnviz.atlas.folder import AtlasFolder
 from cnnviz.media import writing
 from cnnviz.media.lettering import has_text
 from cnnviz.network import hardware
+from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model
 from cnnviz.network.prepared import Network
 from cnnviz.spaces.streaming import Stream
@@ -33,7 +34,12 @@ def add_real_examples(
     with hardware.working(device, 0):
         network = Network(model, units, device, precision)
         surveys = {
-            layer: Survey(Filter(layer, some).bind(model, device), len(some), EXAMPLES, device)
+            layer: Survey(
+                (Class(some) if layer == LOGITS else Filter(layer, some)).bind(model, device),
+                len(some),
+                EXAMPLES,
+                device,
+            )
             for layer, some in units.items()
         }
         for batch in scan(network, stream, report):

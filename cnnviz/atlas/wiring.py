@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from cnnviz.ascent.objectives import Activations, gradient_of
-from cnnviz.ascent.units import Filter, feature_maps
+from cnnviz.ascent.units import Class, Filter
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model
-from cnnviz.network.predictions import competing_logits
 from cnnviz.network.prepared import Network
 
 LINKS = 6
@@ -28,9 +27,10 @@ class Wiring:
     ) -> None:
         self._layer, self._previous = layer, previous.name if previous else None
         self._pushes = model.has_classes and layer != LOGITS
+        self._pushes = self._pushes and model.layer(layer).leads_to(model.layer(LOGITS))
         names = [layer, *filter(None, [self._previous]), *[LOGITS] * self._pushes]
         self._network = Network(model, names, device, precision)
-        self._takes_batches = model.batch_limits == (1, math.inf)
+        self._takes_batches = model.graph.batch_limits == (1, math.inf)
 
     def links(self, units: Sequence[int], x: Tensor) -> list[dict[str, Any]]:
         if len(x) > 1 and not self._takes_batches:
@@ -58,10 +58,9 @@ class Wiring:
             return output
 
         seen = self._network.through(x, previous, keep)
-        scores = (
-            self._network.model.space.over_positions(feature_maps(seen[self._layer], index))
-            + 0 * given[0].sum()
-        )
+        unit = Class(index) if self._layer == LOGITS else Filter(self._layer, index)
+        unit = unit.bind(self._network.model, x.device).select(range(len(index)), x.device)
+        scores = unit.score(Activations(seen, x)) + 0 * given[0].sum()
         product = (gradient_of(scores, given[0]) * given[0].detach()).float()[: len(x)]
         parts = product.reshape(*product.shape[:2], -1).sum(2).relu()
         return seen, parts / parts.sum(1, keepdim=True).clamp(min=1e-30)
@@ -76,7 +75,8 @@ class Wiring:
         with torch.no_grad():
             before = (seen or self._network(x))[LOGITS]
             after = self._network.through(x, self._layer, silence)[LOGITS]
-            return (competing_logits(before) - competing_logits(after))[:, : before.shape[1]]
+        head = self._network.model.head
+        return head.pooled(head.scores(before), before) - head.pooled(head.scores(after), after)
 
 
 def _strongest(values: Tensor) -> list[tuple[int, float]]:

@@ -18,7 +18,7 @@ def read_array(source: Any, *, keep_integers: bool = False) -> Tensor:
         if isinstance(source, Tensor):
             values = source.detach().to("cpu", torch.float32, copy=True)
         else:
-            array = np.asarray(np.load(source) if is_file else source)
+            array = np.asarray(np.lib.format.open_memmap(source, "r") if is_file else source)
             whole = keep_integers and array.dtype.kind in "iu"
             values = torch.from_numpy(array.astype(np.int64 if whole else np.float32))
     except (OSError, ValueError, TypeError, EOFError) as error:

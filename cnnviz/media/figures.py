@@ -105,6 +105,15 @@ def chart_below(
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def with_remarks(figure: Figure, text: str) -> Figure:
+    """In the margin at the top, which `sheet` leaves clear."""
+    width, height = figure.get_size_inches()
+    style: dict[str, Any] = {"color": FAINT_INK, "fontsize": 7.5, "parse_math": False}
+    if text:
+        figure.text(MARGIN / width, 1 - 0.05 / height, text, va="top", **style)
+    return figure
+
+
 def in_rows(cells: Sequence[Cell], columns: int) -> list[Row]:
     return [Row(cells[first : first + columns]) for first in range(0, len(cells), columns)]
 

@@ -1,7 +1,9 @@
 """What drawings with words in them share."""
 
 import functools
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from PIL import Image, ImageFont
@@ -23,3 +25,10 @@ def with_text(picture: Image.Image) -> Image.Image:
 
 def has_text(picture: Image.Image) -> bool:
     return bool(picture.info.get("has_text"))
+
+
+def remarks(settings: Mapping[str, Any]) -> str:
+    """What a figure must say, lest it mislead."""
+    untrained = ["The model is untrained: its weights are random."] * ("untrained" in settings)
+    changes = settings.get("prepared")
+    return " ".join(untrained + ([f"Input: {', '.join(changes)}."] if changes else []))

@@ -21,6 +21,8 @@ PictureLike = str | os.PathLike[str] | Image.Image | np.ndarray[Any, Any] | Tens
 
 MAX_PIXELS = 200_000_000
 BACKGROUND = "white"
+#: The key under which a picture that cnnviz made carries its settings.
+MARK = "cnnviz"
 _LIMIT_LOCK = threading.Lock()
 
 pillow_heif.register_heif_opener()
@@ -66,7 +68,7 @@ def read_picture(source: PictureLike, *, at_least: int | None = None) -> Image.I
 def opaque(picture: Image.Image, background: str = BACKGROUND) -> Image.Image:
     """The picture in RGB, with any transparency composed on the background."""
     if picture.mode != "RGBA":
-        return picture.convert("RGB")
+        return picture if picture.mode == "RGB" else picture.convert("RGB")
     backing = Image.new("RGBA", picture.size, background)
     return Image.alpha_composite(backing, picture).convert("RGB")
 
@@ -93,7 +95,7 @@ def _own_size_limit() -> Iterator[None]:
 
 def _as_shown(picture: Image.Image) -> Image.Image:
     picture = ImageOps.exif_transpose(picture)
-    profile = picture.info.get("icc_profile")
+    profile, is_result = picture.info.get("icc_profile"), MARK in picture.info
     if picture.mode.startswith(("I", "F")):
         picture = _to_eight_bits(picture)
     alpha = picture.convert("RGBA").getchannel("A") if picture.has_transparency_data else None
@@ -103,7 +105,7 @@ def _as_shown(picture: Image.Image) -> Image.Image:
     picture = picture.convert("RGB")
     if alpha and alpha.getextrema() != (255, 255):
         picture.putalpha(alpha)
-    picture.info = {}
+    picture.info = {MARK: ""} if is_result else {}
     return picture
 
 

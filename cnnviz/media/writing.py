@@ -14,7 +14,7 @@ from typing import IO, Any
 from PIL import Image, PngImagePlugin
 
 from cnnviz.errors import Error, require
-from cnnviz.media.reading import opaque
+from cnnviz.media.reading import MARK, opaque
 
 PathLike = str | os.PathLike[str]
 
@@ -53,7 +53,7 @@ def write_picture(
     options: dict[str, Any] = {} if kind == "TIFF" else {"quality": quality}
     if settings and kind == "PNG":
         options["pnginfo"] = PngImagePlugin.PngInfo()
-        options["pnginfo"].add_text("cnnviz", json.dumps(settings))
+        options["pnginfo"].add_text(MARK, json.dumps(settings))
     if picture.mode == "RGBA" and kind not in FORMATS_WITH_ALPHA:
         picture = opaque(picture)
     with replacing(path) as file:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from cnnviz.ascent.objectives import Objective, Sum
 from cnnviz.ascent.units import Neuron
+from cnnviz.canvas.dice import Dice
 from cnnviz.errors import Error
-from cnnviz.network.fields import Span
 from cnnviz.network.prepared import Network
 
 Box = tuple[slice, ...]
@@ -56,14 +56,18 @@ def plan_crop(objective: Objective, network: Network, size: Sequence[int]) -> Cr
     if len(places) != 1 or len(neurons) != len(readers) or not network.model.space.is_resizable:
         return no_crop
     ((name, position),) = places
-    spans = layers[name].spans
-    if [span.axis for span in spans] != list(range(len(size))):
+    layer = layers[name]
+    if not any(span and span.is_local for span in layer.spans):
         return no_crop
 
-    field, window = zip(*map(_bounds, spans, position, size), strict=True)
-    if field == everything or any(side.start >= side.stop for side in field):
+    field = layer.field_box(position, size)
+    if field == everything:
         return no_crop
-    cut = [side.start // span.stride for side, span in zip(window, spans, strict=True)]
+    uncut = Crop(objective, everything, field)
+    if not layer.is_aligned:
+        return uncut if _is_exact(uncut, objective, network, size) else no_crop
+    window = tuple(map(_window, field, layer.strides, position, size))
+    cut = [side.start // stride for side, stride in zip(window, layer.strides, strict=True)]
     at = [whole - lost for whole, lost in zip(position, cut, strict=True)]
     moved = Sum(
         tuple(
@@ -71,28 +75,27 @@ def plan_crop(objective: Objective, network: Network, size: Sequence[int]) -> Cr
             for weight, term in objective.terms
         )
     )
-    candidates = (Crop(moved, window, field), Crop(objective, everything, field))
+    candidates = (Crop(moved, window, field), uncut)
     return next((crop for crop in candidates if _is_exact(crop, objective, network, size)), no_crop)
 
 
-def _bounds(span: Span, position: int, extent: int) -> tuple[slice, slice]:
-    """The field, and a window around it that cuts whole strides from each end of the input."""
-    seen = span.at(position)
-    first, stop = max(0, seen.start), min(extent, seen.stop)
-    before = min(first // span.stride, position) * span.stride
-    after = (extent - stop) // span.stride * span.stride
-    return slice(first, stop), slice(before, extent - after)
+def _window(field: slice, stride: int, position: int, extent: int) -> slice:
+    """The field, and as little more as cuts whole strides from each end of the input."""
+    before = min(field.start // stride, position) * stride
+    after = (extent - field.stop) // stride * stride
+    return slice(before, extent - after)
 
 
 def _is_exact(crop: Crop, objective: Objective, network: Network, size: Sequence[int]) -> bool:
     """Whether the position's channels are unchanged by the crop and by all outside the field."""
-    whole, other = torch.rand(2, 1, network.model.space.channels, *size, device=network.device)
+    dice = Dice(0, ["whole", "other"], network.device)
+    whole, other = dice.uniform(1, network.model.space.channels, *size).abs()
     other[:, :, *crop.field] = whole[:, :, *crop.field]
     try:
         with torch.no_grad():
             expected = _at_position(objective, network, whole)
             actual = _at_position(crop.objective, network, other[:, :, *crop.window])
-    except Error:
+    except (Error, RuntimeError):
         return False
     return bool((actual - expected).abs().max() <= 1e-3 * expected.abs().max())
 

@@ -92,8 +92,7 @@ class Dreamer(PhotoMethod):
             return {LOGITS: 1.0}
         if self.layer is not None:
             return layer_weights(self.layer)
-        deepest = trunk.levels(self.model)[-1]
-        return {deepest[(len(deepest) - 1) // 2].name: 1.0}
+        return {trunk.dream_layer(self.model).name: 1.0}
 
     def _chosen_channels(self) -> Tensor | None:
         if self.filters is None and self.classes is None:
@@ -168,8 +167,9 @@ class Dreamer(PhotoMethod):
         """Each of several layers is scaled by its score on the sample, so that all have a say."""
         seen = self._glance(sample)
         damping = {name: damping_for(output) for name, output in seen.items()}
+        head = None if self.classes is None else self.model.head
         plain = Amplified(
-            self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide, damping
+            self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide, damping, head
         )
         weights = dict(self._weights)
         for name in weights if len(weights) > 1 else ():

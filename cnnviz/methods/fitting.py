@@ -1,9 +1,11 @@
 """Finds out what sizes a network takes, and so how a picture of any size must be tiled for it."""
 
 import math
+from collections.abc import Mapping
 
 from cnnviz.ascent.tiles import Tiling, Windows
 from cnnviz.network import hardware
+from cnnviz.network.layers import Layer
 from cnnviz.network.prepared import Network
 
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
@@ -12,12 +14,20 @@ SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 def tiling_for(network: Network, side: int | None, halo: int, cpu_bytes: float) -> Tiling:
     """Without a `side`, a tile's activations take `cpu_bytes`, or a share of an accelerator."""
     own, layers = network.model.space.size, network.layers
-    is_flat = not any(layer.strides for layer in layers.values())
-    if is_flat and not network.takes([2 * extent for extent in own]):
-        return Windows(layers, max(own), least=min(own), size=own)
+    windows = Windows(layers, max(own), least=min(own), size=own)
+    has_maps = any(layer.strides for layer in layers.values())
+    if not (_are_aligned(layers) and (has_maps or network.takes([2 * n for n in own]))):
+        return windows
     least = next((n for n in SIDES_TO_TRY if network.takes((n, n))), max(own))
-    network.layers_at([extent + least for extent in own])  # Refuses layers of one size only.
+    # Tiles come in any size, and some models take only multiples of their stride.
+    larger = [extent + least + 1 for extent in own]
+    if not (network.takes(larger) and _are_aligned(network.layers_at(larger))):
+        return windows
     device = network.device
     budget = cpu_bytes if device.type == "cpu" else hardware.free_bytes(device) / 8
     side = side or round(math.sqrt(budget / network.bytes_for((1, 1))))
     return Tiling(layers, max(side, least), least, halo)
+
+
+def _are_aligned(layers: Mapping[str, Layer]) -> bool:
+    return all(layer.is_aligned for layer in layers.values() if layer.strides)

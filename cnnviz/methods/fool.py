@@ -16,18 +16,17 @@ from cnnviz.ascent.loop import Stage
 from cnnviz.ascent.objectives import Activations, Objective
 from cnnviz.ascent.optimizers import Gradient
 from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.units import Class, Indices, feature_maps
+from cnnviz.ascent.units import Class, Indices
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require, require_count
 from cnnviz.media import writing
 from cnnviz.media.reading import names_of
 from cnnviz.methods.effort import shares
 from cnnviz.network import hardware
-from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model, require_model
-from cnnviz.network.predictions import competing_logits, likeliest
 from cnnviz.network.prepared import Network
 from cnnviz.spaces.discrete import require_continuous
+from cnnviz.spaces.framing import noting_changes, recorded
 
 LEVEL = 1 / 255
 # In log odds, so that another machine's rounding cannot undo the result.
@@ -39,9 +38,11 @@ class Odds(Class):
     """The log odds of a class against all the others. Unlike a probability, it never levels off."""
 
     def score(self, activations: Activations) -> Tensor:
-        logits = competing_logits(activations.raw[self.layer])
-        others = logits.scatter(1, self.index[:, None], -math.inf)
-        return feature_maps(logits, self.index)[:, 0] - others.logsumexp(1)
+        output = activations.raw[self.layer]
+        odds = self.head.log_odds(output, self.index)
+        return self._own(
+            self.pooled(odds.expand(-1, len(self.head.labels), *odds.shape[2:]), output)
+        )
 
 
 @dataclass(repr=False)
@@ -99,7 +100,8 @@ def fool(
     The change is allowed one 8-bit level at first, then more and more up to `epsilon`, and the
     climb stops as soon as the input, as it would be saved, fools the plain float32 model.
     """
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     require_continuous(space, "fool")
     require(0 < epsilon < 1, f"epsilon is a share of the range, such as 8/255; not {epsilon}.")
     require(0.5 <= confidence < 1, f"confidence must be from 0.5 to under 1, not {confidence}.")
@@ -107,13 +109,20 @@ def fool(
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, seed):
         logit = (target if isinstance(target, Class) else Class(target)).bind(model, device)
+        require(
+            logit.head.has_probabilities,
+            f"{model.name}'s outputs are taken for plain values, so it is never sure of a class. "
+            "If they are logits, say so with --task binary, multiclass or multilabel.",
+        )
         units = logit.units(model)
-        photo = None if image is None else space.valid(space.read(image, space.size)).to(device)
-        network = Network(model, [LOGITS], device, precision)
+        with noting_changes() as changes:
+            photo = None if image is None else space.valid(space.read(image, space.size)).to(device)
+        network = Network(model, logit.layers, device, precision)
         settings = {
             "method": "fool",
             **network.settings(space.size),
             **names_of(image=image),
+            **recorded(changes),
             **{"epsilon": epsilon, "confidence": confidence, "steps": steps, "seed": int(seed)},
         }
         job, result = (
@@ -133,20 +142,24 @@ def fool(
 def _fooled(
     job: Job, logit: Class, unit: str, start: Tensor, dice: Dice, epsilon: float, confidence: float
 ) -> Outcome:
-    model, odds = job.network.model, Odds(logit.index)
-    latest = start
+    model, latest = job.network.model, start
+    odds = Odds(logit.index, region=logit.region, layer=logit.layer, head=logit.head)
+
+    def probability(x: Tensor) -> Tensor:
+        with torch.no_grad():
+            return logit.response(Activations(job.network.exact(x), x)).cpu().double()
 
     def sure(x: Tensor) -> bool:
         nonlocal latest
         latest = model.space.valid(x)
-        return (job.score(odds, latest) - MARGIN).sigmoid().item() > confidence
+        return (probability(latest).logit() - MARGIN).sigmoid().item() > confidence
 
     def as_saved(x: Tensor) -> Tensor:
         return x + (model.space.valid(x.detach()) - x.detach())
 
     stages = _widening(odds, job.steps, epsilon, Constraints(transforms=[as_saved]))
     (outcome,) = job.climb(logit, [unit], [] if sure(start) else stages, start, dice, until=sure)
-    reached = job.score(odds, latest).sigmoid().item()
+    reached = probability(latest).item()
     outcome.details = {
         "fooled": reached > confidence,
         "confidence": reached,
@@ -174,7 +187,8 @@ def _widening(odds: Objective, steps: int, epsilon: float, rules: Constraints) -
 def top_predictions(network: Network, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
     """The likeliest classes for a batch of one, with their probabilities."""
     with torch.no_grad():
-        return likeliest(network.model, network.exact(x)[LOGITS], count)
+        ((layer, output),) = network.exact(x).items()
+        return network.model.head_at(layer).listed(output, count)
 
 
 def percent(share: float) -> str:

@@ -1,7 +1,7 @@
 """What turns a scatter of a class's parts into one object that can be recognised."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -58,16 +58,20 @@ class Taps:
 
     @classmethod
     def chosen(
-        cls, model: Model, read: Collection[Layer], guidance: Guidance, like: bool, diverse: bool
+        cls, model: Model, read: Sequence[Layer], guidance: Guidance, like: bool, diverse: bool
     ) -> "Taps":
-        depth = max((layer.footprint for layer in read), default=0)
-        maps = [layer for layer in trunk.maps(model) if layer.footprint <= depth]
-        if not maps:
+        last = trunk.last_map(model, read)
+        if not last:
             return cls()
-        last = next((each for each in reversed(maps) if each.on_trunk or each in read), maps[-1])
-        ends = [level[-1] for level in trunk.levels(model) if level[-1].footprint < last.footprint]
-        stages = [layer.name for layer in (*ends, last)]
-        norms = list({each.footprint: each.name for each in maps if each.is_norm}.values())
+        reach = None if last in trunk.maps(model) else read
+        ends = (
+            level[-1]
+            for level in trunk.levels(model, targets=reach)
+            if level[-1].order < last.order
+        )
+        stages = [layer.name for layer in (*ends, last) if layer.leads_to(last)]
+        maps = trunk.maps(model, read)
+        norms = list({each.order: each.name for each in maps if each.is_norm}.values())
         early = norms[: math.ceil(EARLY_SHARE * len(norms))]
         picks = torch.linspace(0, len(early) - 1, min(MOST_NORMS, len(early))).round().long()
         return cls(

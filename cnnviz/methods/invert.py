@@ -29,6 +29,7 @@ from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 from cnnviz.network.steering import Steering
 from cnnviz.spaces.discrete import require_continuous
+from cnnviz.spaces.framing import noting_changes, recorded
 
 STEPS = {"draft": 60, "standard": 200, "best": 600}
 # A late layer leaves so much open that it needs the help that a class does.
@@ -81,7 +82,8 @@ def invert(
 
     What comes back is what the layer keeps. The climb sees nothing of the image but those.
     """
-    space = require_model(model).space
+    model = require_model(model)
+    space = model.space
     require_continuous(space, "invert")
     layers = [model.layer(name) for name in ([layer] if isinstance(layer, str) else layer)]
     require(layers, "Name a layer to rebuild the input from.")
@@ -91,13 +93,15 @@ def invert(
     with hardware.working(device, seed):
         deepest = max(layers, key=lambda each: each.footprint).name
         Network(model, [deepest], device, simplify=False).require_room(size)
-        original = space.valid(space.read(image, size))[None].to(device)
+        with noting_changes() as changes:
+            original = space.valid(space.read(image, size))[None].to(device)
         plans = [_plan(model, each, original, steps, precision, constraints) for each in layers]
         settings = {
             "method": "invert",
             **plans[0].network.settings(size),
             **{"quality": quality, "steps": steps, "seed": int(seed)},
             **names_of(image=image),
+            **recorded(changes),
         }
         job = Job(plans[0].network, settings, steps, steps * len(layers), progress)
         if frames:

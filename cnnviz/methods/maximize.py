@@ -33,6 +33,7 @@ from cnnviz.network import hardware
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 from cnnviz.spaces import Image
+from cnnviz.spaces.framing import noting_changes, recorded
 from cnnviz.spaces.streaming import Stream
 
 MOST_EXAMPLES, MOST_VARIANTS, LONGEST_ROW = 48, 100, 10
@@ -67,7 +68,8 @@ class Maximizer(Method):
     MORE_CONSTRAINTS = guidance.NAMES
 
     def __post_init__(self) -> None:
-        self._space = space = require_model(self.model).space
+        self.model = require_model(self.model)
+        self._space = space = self.model.space
         self._variants = space.variants if self.diverse is None else self.diverse
         require_count("diverse", self._variants, MOST_VARIANTS)
         require(
@@ -93,9 +95,10 @@ class Maximizer(Method):
                 for each in (self.data, self.like)
             )
             self._prepare()
-            self._start = Start.read(
-                space, sources, self.mask, self._size, grey=self._recipe.constraints.grey
-            )
+            with noting_changes() as self._changes:
+                self._start = Start.read(
+                    space, sources, self.mask, self._size, grey=self._recipe.constraints.grey
+                )
         most = self.network.capacity(self._crop.window_size)
         #: How many units are drawn at once.
         self.capacity = most if self.batch_size is None else self.batch_size
@@ -200,6 +203,7 @@ class Maximizer(Method):
             },
             **{name: stream.name for name, stream in streams.items() if stream},
             **self._recipe.settings(),
+            **recorded(self._changes),
         }
 
     def _frame(self, x: Tensor) -> Picture:
@@ -219,7 +223,7 @@ class Maximizer(Method):
             value = self._space.finish(outcome.input)
             outcome.details |= self._space.describe(value)
             if isinstance(objective, Class):
-                count = self.model.layer(objective.layer).channels
+                count = len(objective.head.labels)
                 outcome.picture = self._space.draw_class(value, int(objective.index[unit]), count)
             if outcome.alive and (saved := self._space.round_trip(outcome.input)) is not None:
                 outcome.details["round_trip"] = examiner.survival(unit, [saved[None]], outcome)

@@ -30,7 +30,8 @@ from cnnviz.methods.starts import read_mask
 from cnnviz.network import hardware
 from cnnviz.network.model import require_model
 from cnnviz.network.prepared import Network
-from cnnviz.spaces.image import Image, covering
+from cnnviz.spaces.framing import covering
+from cnnviz.spaces.image import Image
 
 COPIES_OF_PHOTO = 12
 
@@ -76,10 +77,12 @@ class PhotoMethod(Method, ABC):
     TILE_BYTES = 300e6
 
     def __post_init__(self) -> None:
-        space = require_model(self.model).space
+        self.model = require_model(self.model)
+        space = self.model.space
         if not isinstance(space, Image):
             raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
-        self.space = space
+        self.space = space.preparing("crop", None)  # A photo keeps its own shape.
+        require(not space.invert, f"{self.NAME} gives a photo back as it is, so it cannot invert.")
         self._constraints = Constraints.chosen(self._defaults(), self.constraints)
         require(
             self._constraints.canvas != "phase",

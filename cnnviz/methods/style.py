@@ -27,6 +27,7 @@ from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
 from cnnviz.methods.sizing import scaled
 from cnnviz.network import hardware, trunk
 from cnnviz.network.model import Model
+from cnnviz.spaces.framing import covering
 
 #: Steps at a long side of 512. Each halving of the side takes more, and each doubling fewer.
 STEPS = {"draft": 15, "standard": 42, "best": 200}
@@ -38,6 +39,7 @@ STARTS = ("tinted", "photo", "noise", "painting")
 # Whatever lies along its edges, a frame or bare canvas, would be drawn along the result's.
 RIM = 0.05
 START_NOISE = 0.1
+BICUBIC = Image.Resampling.BICUBIC
 
 
 @dataclass(kw_only=True)
@@ -99,13 +101,11 @@ class Stylist(PhotoMethod):
             require_count("scales", self.scales, limit=12)
 
     def _layer_weights(self) -> tuple[dict[str, float], dict[str, float]]:
-        """For style, each resolution's first map; for content, the last but one's second."""
         style, content = self.style_layers, self.content_layers
         if style is None or content is None:
-            levels = trunk.levels(self.model)
-            middle = levels[-2] if len(levels) > 2 else levels[-1]
-            style = [level[0].name for level in levels] if style is None else style
-            content = middle[min(1, len(middle) - 1)].name if content is None else content
+            for_style, for_content = trunk.style_layers(self.model)
+            style = [layer.name for layer in for_style] if style is None else style
+            content = for_content.name if content is None else content
         return layer_weights(style), layer_weights(content)
 
     def _read(self, source: PictureLike | None) -> Photo:
@@ -209,11 +209,11 @@ class Stylist(PhotoMethod):
 
     def _first_guess(self, photo: Photo, original: Tensor) -> Tensor:
         if self._start_picture:
-            return self.space.read(self._start_picture, photo.size)[None].to(self._device)
+            return self._pixels(covering(self._start_picture, photo.size, BICUBIC))
         choice = self._start_choice(photo)
         if choice == "photo":
             return original
-        painting = self.space.read(self._pictures[0], photo.size)[None].to(self._device)
+        painting = self._pixels(covering(self._pictures[0], photo.size, BICUBIC))
         if choice == "tinted":
             return with_palette(original, painting)
         if choice == "painting":

@@ -85,7 +85,7 @@ def train(
     is_there = data is None or (Path(data).exists() if kind == "text" else Path(data).is_dir())
     require(is_there, f"There is no {data}." if kind == "text" else f"{data} is not a folder.")
     device = hardware.pick_device(device)
-    with hardware.working(device, seed):
+    with hardware.isolated(device, draws=True), hardware.working(device, seed):
         examples = _examples(kind, None if data is None else Path(data), size, options)
         space = examples.space
         if "vocabulary" in examples.described:

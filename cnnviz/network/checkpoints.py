@@ -3,6 +3,7 @@
 import argparse
 import collections
 import pickle
+import re
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,18 @@ Weights = dict[str, Tensor]
 
 USUAL_KEYS = ("", "state_dict", "model_state_dict", "model", "net")
 WRAPPERS = ("module", "_orig_mod")
+# What a training framework saves beside the network: a loss's weights, a metric's counts.
+TRAINING_AIDS = re.compile(r"loss|criterion|metric|(^|_)(acc|accuracy|f1|auc|auroc|iou)(_|$)", re.I)
+OTHER_FORMATS = {
+    **{".onnx": "an ONNX graph", ".ort": "an ONNX graph", ".pt2": "a torch.export program"},
+    **{".pte": "an ExecuTorch program", ".ptl": "TorchScript", ".torchscript": "TorchScript"},
+    **{".h5": "a Keras file", ".hdf5": "a Keras file", ".keras": "a Keras file"},
+    **{".pb": "a TensorFlow graph", ".tflite": "a LiteRT model", ".gguf": "a GGUF file"},
+    **{".engine": "a TensorRT engine", ".trt": "a TensorRT engine", ".caffemodel": "a Caffe file"},
+    **{".mlmodel": "a Core ML model", ".mlpackage": "a Core ML model", ".npz": "a numpy archive"},
+    **{".msgpack": "a Flax file", ".pdparams": "a Paddle file", ".weights": "a Darknet file"},
+}
+ARCHIVE_MARKS = {"/constants.pkl": "TorchScript", "archive_format": "a torch.export program"}
 
 # Plain data that training scripts save beside the weights. None of it runs code.
 _NUMPY_BUILDERS: list[Any] = [np.float64(0).__reduce__()[0], np.zeros(0).__reduce__()[0]]
@@ -32,16 +45,19 @@ HARMLESS = [
 
 
 def read_checkpoint(path: Path, *, allow_pickle: bool) -> Any:
-    require(path.is_file(), f"There is no file {path}.")
+    require(path.exists(), f"There is no file {path}.")
+    other = _other_format(path)
+    require(
+        not other,
+        f"{path} is {other}, which cnnviz does not read. It needs the PyTorch model's code and its "
+        "state_dict: -m net.py:Net --weights state.pt",
+    )
+    require(path.is_file(), f"{path} is a folder. Name the file of weights in it.")
     if path.suffix == ".safetensors":
         try:
             return safetensors.torch.load_file(path)
         except (safetensors.SafetensorError, OSError) as error:
             raise damaged(path, error) from error
-    require(
-        not _is_torchscript(path),
-        f"{path} is TorchScript, which hides its layers. Save the model's state_dict instead.",
-    )
     try:
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(HARMLESS):
             return torch.load(path, map_location="cpu", weights_only=not allow_pickle)
@@ -56,7 +72,8 @@ def read_checkpoint(path: Path, *, allow_pickle: bool) -> Any:
                 f"{path} holds pickled Python objects, and loading those runs code. "
                 "If you trust the file, pass --allow-pickle (allow_pickle=True in Python)."
             ) from error
-        raise damaged(path, error) from error
+        # torch's own words would advise loading it unsafely.
+        raise damaged(path, None if "weights_only" in str(error) else error) from error
 
 
 def weights_in(checkpoint: Any, path: Path) -> Weights:
@@ -71,23 +88,42 @@ def weights_in(checkpoint: Any, path: Path) -> Weights:
     return found[usual[0]]
 
 
-def renamed_for(module: nn.Module, weights: Weights) -> Weights:
-    """The weights under the module's own names, less any wrapper's and any shared prefix."""
+def renamed_for(module: nn.Module, weights: Weights) -> tuple[Weights, list[str]]:
+    """The module's weights under its own names, and the names of those that are something else's.
+
+    A wrapper's part of a name is dropped, and so is a prefix that the module's weights share.
+    """
     own = {_unwrapped(name): name for name in module.state_dict()}
     given = {_unwrapped(name): tensor for name, tensor in weights.items()}
     prefixes = {"", *(name[: i + 1] for name in given for i, c in enumerate(name) if c == ".")}
 
-    def fit(prefix: str) -> tuple[int, int]:
-        return sum(prefix + name in given for name in own), -len(prefix)
+    def fit(prefix: str) -> tuple[int, bool]:
+        return sum(prefix + name in given for name in own), prefix[:-1] in USUAL_KEYS
 
-    prefix = max(sorted(prefixes), key=fit)
-    known = {prefix + name: original for name, original in own.items()}
+    prefix = max(sorted(prefixes, key=lambda each: (len(each), each)), key=fit)
+    rivals = sorted(each[:-1] for each in prefixes if fit(each) == (len(own), False))
+    require(
+        fit(prefix)[1] or len(rivals) < 2 or not own,
+        f"The checkpoint holds several sets of weights ({', '.join(rivals)}). "
+        "Save the one you want alone.",
+    )
+    parts = {name.partition(".")[0] for name in own}
+
+    def is_foreign(name: str) -> bool:
+        part, dot, _ = name.partition(".")
+        if prefix:
+            return not name.startswith(prefix)
+        return bool(dot and part not in parts and TRAINING_AIDS.search(part))
+
+    names = {name: name.removeprefix(prefix) for name in given if not is_foreign(name)}
     # Torch's own hooks still rename some that match nothing here, such as weight norm's.
-    return {known.get(name, name.removeprefix(prefix)): tensor for name, tensor in given.items()}
+    renamed = {own.get(short, short): given[name] for name, short in names.items()}
+    return renamed, [name for name in given if name not in names]
 
 
-def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
-    own, weights = module.state_dict(keep_vars=True), renamed_for(module, weights)
+def load_weights(module: nn.Module, weights: Weights, path: Path) -> list[str]:
+    """Returns the names of the tensors that were left out, since they are not the module's."""
+    own, (weights, left_out) = module.state_dict(keep_vars=True), renamed_for(module, weights)
     misshapen = {
         name: f"{name} ({shape_text(tensor.shape)}, not {shape_text(own[name].shape)})"
         for name, tensor in weights.items()
@@ -102,8 +138,9 @@ def load_weights(module: nn.Module, weights: Weights, path: Path) -> None:
         "Extra": extra,
         "Misshapen": list(misshapen.values()),
     }
-    listed = " ".join(f"{fault}: {_some(names)}." for fault, names in faults.items() if names)
+    listed = " ".join(f"{fault}: {some_of(names)}." for fault, names in faults.items() if names)
     require(not listed, f"{path} does not fit this architecture.\n{listed}")
+    return left_out
 
 
 def _state_dicts(holder: Any, key: str) -> Iterator[tuple[str, Weights]]:
@@ -127,12 +164,16 @@ def _unwrapped(name: str) -> str:
     return ".".join(part for part in name.split(".") if part not in WRAPPERS)
 
 
-def _is_torchscript(path: Path) -> bool:
+def _other_format(path: Path) -> str | None:
+    """torch's own archives are known by what is in them, whatever they are called."""
     if not zipfile.is_zipfile(path):
-        return False
+        return OTHER_FORMATS.get(path.suffix.lower())
     with zipfile.ZipFile(path) as archive:
-        return any(name.endswith("/constants.pkl") for name in archive.namelist())
+        names = archive.namelist()
+    marked = (kind for end, kind in ARCHIVE_MARKS.items() if any(n.endswith(end) for n in names))
+    is_checkpoint = any(name.endswith("/data.pkl") for name in names)
+    return next(marked, None if is_checkpoint else OTHER_FORMATS.get(path.suffix.lower()))
 
 
-def _some(names: list[str]) -> str:
+def some_of(names: list[str]) -> str:
     return ", ".join(names[:4]) + (f" and {len(names) - 4} more" if len(names) > 4 else "")

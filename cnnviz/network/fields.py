@@ -1,214 +1,420 @@
-"""Receptive fields and channel axes, worked out from a model's graph."""
+"""How each torch call carries places, and so receptive fields, from its inputs to its output."""
 
+import math
+import string
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 
-from cnnviz.network.tracing import Node, Trace
+from cnnviz.network.provenance import Field, Provenance, compact, joined, merged, moved
+from cnnviz.network.tracing import Node, Trace, depths_of, replaced
 
+Known = dict[Node, Provenance]
+Rule = Callable[..., Provenance]
 
-@dataclass(frozen=True)
-class Span:
-    """Position i of a feature map sees `size` pixels of one input axis, from start + i*stride."""
-
-    axis: int
-    start: int = 0
-    size: int = 1
-    stride: int = 1
-
-    def at(self, position: int) -> range:
-        first = self.start + position * self.stride
-        return range(first, first + self.size)
-
-    def through(self, kernel: int, stride: int = 1, padding: int = 0) -> "Span":
-        return Span(
-            self.axis,
-            self.start - padding * self.stride,
-            self.size + (kernel - 1) * self.stride,
-            self.stride * stride,
-        )
+RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel")
+RESHAPES += ("view_as", "reshape_as")
+SPLITS = ("split", "split_with_sizes", "tensor_split", "chunk", "unbind")
+CUTS = ("__getitem__", "narrow", "select", "index_select", "gather", "unfold")
+MOVES = ("permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes", "swapdims")
+MOVES += ("flip", "fliplr", "flipud", "rot90", "roll", "repeat", "tile", "repeat_interleave")
+MOVES += ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
+REDUCTIONS = ("mean", "sum", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "median")
+REDUCTIONS += ("std", "var", "var_mean", "std_mean", "logsumexp", "nanmean", "nansum", "any", "all")
+PRODUCTS = ("matmul", "__matmul__", "bmm", "mm")
+#: How far an interpolation reaches, in the positions that it reads.
+RADII = {"nearest-exact": 0.5, "area": 0.5, "bicubic": 2.0}
 
 
-@dataclass(frozen=True)
-class Layout:
-    """What a tensor's dimensions mean. An input axis that has no span is seen whole."""
-
-    spans: dict[int, Span]
-    channel_dim: int = 1
-
-
-def layouts(trace: Trace) -> dict[Node, Layout]:
+def provenance_of(trace: Trace) -> Known:
     source, *calls = trace.nodes
-    known = {source: Layout({dim: Span(dim - 2) for dim in range(2, len(source.shape))})}
+    known, depths = {source: Provenance.of_input(source.shape)}, depths_of(trace.nodes)
     for node in calls:
-        rule = _rule_for(node.name)
-        if rule and node.args and isinstance(node.args[0], Node):
-            known[node] = rule(node, known[node.args[0]], *node.args[1:], **node.kwargs)
+        rule = RULES.get(node.name.removesuffix("_with_indices"))
+        if not node.sources or 0 in node.shape:
+            known[node] = known[source].lost(len(node.shape))
+        elif rule and node.args and not any(0 in each.shape for each in node.sources):
+            known[node] = rule(node, known, *node.args, **node.kwargs)
         else:
-            known[node] = _joined([_aligned(node, each, known[each]) for each in node.inputs])
+            known[node] = _elementwise(node, known)
+        if node.name == "interpolate" and not depths[node]:
+            known[node] = replace(known[node], is_rescaled=True)
     return known
 
 
-def window_of(node: Node, padded: bool) -> list[Span]:
-    """What one convolution or pooling sees along each axis, after its own `pad` if `padded`."""
-    calls = [node.args[0], node] if padded else [node]
-    layout = Layout({dim: Span(dim - 2) for dim in range(2, len(node.shape))})
-    for call in calls:
-        rule = _rule_for(call.name) or _everywhere
-        layout = rule(call, layout, *call.args[1:], **call.kwargs)
-    return list(layout.spans.values())
+def window_of(node: Node) -> dict[str, tuple[int, ...]]:
+    """A convolution's or a pooling's kernel, stride, padding and dilation."""
+    readers = {"conv": _kernel_window, "max_pool": _max_window, "avg_pool": _mean_window}
+    read = readers.get(node.name.removesuffix("_with_indices")[:-2])
+    return read(_rank(node), *node.args[1:], **node.kwargs) if read else {}
 
 
-def _aligned(node: Node, source: Node, layout: Layout) -> Layout:
-    """A call with no rule of its own leaves alone the dimensions that keep their size."""
-    added = len(node.shape) - len(source.shape)
-
-    def survives(dim: int) -> bool:
-        if not added:
-            return source.shape[dim] == node.shape[dim]
-        return dim + added >= 2 and source.shape[dim:] == node.shape[dim + added :]
-
-    spans = {dim + added: span for dim, span in layout.spans.items() if survives(dim)}
-    return Layout(spans, 1 if added else layout.channel_dim)
+def _rank(node: Node) -> int:
+    return int(node.name.removesuffix("_with_indices")[-2])
 
 
-def _joined(branches: list[Layout]) -> Layout:
-    spans = {}
-    for dim, span in branches[0].spans.items():
-        each = [branch.spans[dim] for branch in branches if dim in branch.spans]
-        if len(each) == len(branches) and len({(s.axis, s.stride) for s in each}) == 1:
-            start = min(s.start for s in each)
-            spans[dim] = replace(
-                span, start=start, size=max(s.start + s.size for s in each) - start
-            )
-    return Layout(spans, branches[0].channel_dim)
+def _each(value: int | Sequence[int], rank: int) -> tuple[int, ...]:
+    return (value,) * rank if isinstance(value, int) else (tuple(value) * rank)[:rank]
 
 
-def _window(layout: Layout, rank: int, kernel: Any, stride: Any, padding: Any, gaps: Any) -> Layout:
-    def along(value: int | Sequence[int], dim: int) -> int:
-        return value if isinstance(value, int) else value[(dim - 2) % len(value)]
-
-    spans = {}
-    for dim, span in layout.spans.items():
-        if 2 <= dim < 2 + rank:
-            reach = along(gaps, dim) * (along(kernel, dim) - 1) + 1
-            named = {"same": (reach - 1) // 2, "valid": 0}
-            before = named[padding] if isinstance(padding, str) else along(padding, dim)
-            spans[dim] = span.through(reach, along(stride, dim), before)
-    return Layout(spans)
+def _window(rank: int, kernel: Any, stride: Any, padding: Any, gaps: Any) -> dict[str, Any]:
+    kernel, gaps = _each(kernel, rank), _each(gaps, rank)
+    if isinstance(padding, str):
+        reach = (gap * (side - 1) for side, gap in zip(kernel, gaps, strict=True))
+        padding = [each // 2 if padding == "same" else 0 for each in reach]
+    found = {"kernel": kernel, "stride": stride or kernel, "padding": padding, "dilation": gaps}
+    return {name: _each(value, rank) for name, value in found.items()}
 
 
-# Each rule takes the node, its first input's layout, and the call's other arguments by the names
-# that torch gives them.
+# These and the rules take a call's arguments by the names that torch gives them.
 
 
-def _convolution(
-    node: Node, layout: Layout, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0,
-    dilation: Any = 1, groups: int = 1,
-) -> Layout:  # fmt: skip
-    if isinstance(weight, Node):
-        return Layout({})
-    return _window(layout, len(node.shape) - 2, weight.shape[2:], stride, padding, dilation)
+def _kernel_window(
+    rank: int, weight: Any, bias: Any = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
+    groups: int = 1,
+) -> dict[str, Any]:  # fmt: skip
+    return _window(rank, weight.shape[2:], stride, padding, dilation)
 
 
-def _max_pool(
-    node: Node, layout: Layout, kernel_size: Any, stride: Any = None, padding: Any = 0,
-    dilation: Any = 1, *_: Any, **__: Any,
-) -> Layout:  # fmt: skip
-    rank = len(node.shape) - 2
-    return _window(layout, rank, kernel_size, stride or kernel_size, padding, dilation)
-
-
-def _mean_pool(
-    node: Node, layout: Layout, kernel_size: Any, stride: Any = None, padding: Any = 0,
+def _max_window(
+    rank: int, kernel_size: Any, stride: Any = None, padding: Any = 0, dilation: Any = 1,
     *_: Any, **__: Any,
-) -> Layout:  # fmt: skip
-    return _max_pool(node, layout, kernel_size, stride, padding)
+) -> dict[str, Any]:  # fmt: skip
+    return _window(rank, kernel_size, stride, padding, dilation)
 
 
-def _adaptive_pool(node: Node, layout: Layout, *_: Any, **__: Any) -> Layout:
-    before, after = node.args[0].shape, node.shape
-    return Layout(
-        {
-            dim: span.through(before[dim] // after[dim], before[dim] // after[dim])
-            for dim, span in layout.spans.items()
-            if after[dim] > 1 and before[dim] % after[dim] == 0
-        }
+def _mean_window(
+    rank: int, kernel_size: Any, stride: Any = None, padding: Any = 0, *_: Any, **__: Any
+) -> dict[str, Any]:
+    return _window(rank, kernel_size, stride, padding, 1)
+
+
+def _on_first(rule: Rule) -> Rule:
+    """For a rule about the first argument alone, which it gets as a `Provenance`."""
+
+    def apply(node: Node, known: Known, first: Any, *args: Any, **kwargs: Any) -> Provenance:
+        if not (isinstance(first, Node) and first.shape):
+            return _elementwise(node, known)
+        return rule(node, known[first], *args, **kwargs)
+
+    return apply
+
+
+def _elementwise(node: Node, known: Known, *_: Any, **__: Any) -> Provenance:
+    """Also any call without a rule, which is taken to leave alone the sizes that it keeps."""
+    return joined([_aligned(known[each], each.shape, node.shape) for each in node.sources])
+
+
+def _aligned(source: Provenance, before: Sequence[int], after: Sequence[int]) -> Provenance:
+    added = len(after) - len(before)
+    changed = [d for d, n in enumerate(before) if added >= 0 and n not in (1, after[d + added])]
+    if added < 0 or (added and changed) or 0 in changed or 0 in before:
+        return source.lost(len(after))
+    for dim in changed:
+        source = _stretched(source.mixed([dim]), dim, before[dim], after[dim])
+    return (
+        source.mapped(lambda f: f.reshape(len(f), *[1] * added, *f.shape[1:])) if added else source
     )
 
 
-def _pad(node: Node, layout: Layout, pad: Sequence[int], *_: Any, **__: Any) -> Layout:
-    before = dict(zip(reversed(range(len(node.shape))), pad[::2], strict=False))
-    spans = {dim: span.through(1, 1, before.get(dim, 0)) for dim, span in layout.spans.items()}
-    return replace(layout, spans=spans)
+def _stretched(
+    source: Provenance, dim: int, before: int, after: int, radius: float | None = 0.5
+) -> Provenance:
+    """Without a radius, each takes the nearest position before it, as torch's "nearest" does."""
+    if after == 1:
+        return source.reduced([dim])
+    starts = np.arange(after) * before / after
+    centres = starts + (before / after - 1) / 2
+    first = last = np.floor(starts + 1e-6)
+    if radius:
+        first, last = np.floor(centres - radius + 1e-6) + 1, np.ceil(centres + radius - 1e-6) - 1
+    first, last = first.clip(0, before - 1), np.maximum(first, last).clip(0, before - 1)
+    return source.resampled(dim, centres, first, last)
 
 
-def _index(node: Node, layout: Layout, index: Any) -> Layout:
-    source = node.args[0]
-    parts = list(index) if isinstance(index, tuple) else [index]
-    if not all(isinstance(part, slice) or part is ... for part in parts):
-        return _aligned(node, source, layout)
-    gap = parts.index(...) if ... in parts else len(parts)
-    head, tail = parts[:gap], parts[gap + 1 :]
-    slices = head + [slice(None)] * (len(source.shape) - len(head) - len(tail)) + tail
-    kept = [range(extent)[part] for extent, part in zip(source.shape, slices, strict=True)]
-    spans = {d: span.through(1, kept[d].step, -kept[d].start) for d, span in layout.spans.items()}
-    return replace(layout, spans=spans)
+def _sliding(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    window, rank = window_of(node), _rank(node)
+    if node.name.startswith("conv"):
+        source = source.reduced([-rank - 1]).with_channels(node.shape, -rank - 1)
+    for dim, (kernel, stride, padding, gap) in enumerate(
+        zip(*window.values(), strict=True), len(node.shape) - rank
+    ):
+        if (kernel, stride, padding) != (1, 1, 0):
+            first = np.arange(node.shape[dim], dtype=np.float64) * stride - padding
+            reach = gap * (kernel - 1)
+            source = source.resampled(dim, first + reach / 2, first, first + reach)
+    return source
 
 
-def _permutation(node: Node, layout: Layout, *args: Any, **kwargs: Any) -> Layout:
-    # Each dimension of the stand-in is as long as its own number, plus two.
-    stand_in = torch.empty(tuple(range(2, 2 + len(node.shape))), device="meta")
-    order = [extent - 2 for extent in node.op(stand_in, *args, **kwargs).shape]
-    spans = {order.index(dim): span for dim, span in layout.spans.items()}
-    return Layout(spans, order.index(min(layout.channel_dim, len(order) - 1)))
+def _transposed_convolution(
+    node: Node, source: Provenance, weight: Any, bias: Any = None, stride: Any = 1,
+    padding: Any = 0, output_padding: Any = 0, groups: int = 1, dilation: Any = 1,
+) -> Provenance:  # fmt: skip
+    rank = _rank(node)
+    source = source.reduced([-rank - 1]).with_channels(node.shape, -rank - 1)
+    window = _window(rank, weight.shape[2:], stride, padding, dilation)
+    for dim, (kernel, step, lost, gap) in enumerate(
+        zip(*window.values(), strict=True), len(node.shape) - rank
+    ):
+        at, reach = (np.arange(node.shape[dim]) + lost) / step, gap * (kernel - 1) / step
+        source = source.resampled(dim, at - reach / 2, np.ceil(at - reach - 1e-6), np.floor(at))
+    return source
 
 
-def _mixing(node: Node, layout: Layout, dims: Sequence[int]) -> Layout:
-    mixed = {dim % len(node.shape) for dim in dims}
-    return replace(layout, spans={d: span for d, span in layout.spans.items() if d not in mixed})
+def _adaptive_pool(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    before, dims = node.args[0].shape, range(len(node.shape) - _rank(node), len(node.shape))
+    for dim in dims:
+        radius = (before[dim] / node.shape[dim] + 1) / 2
+        source = _stretched(source, dim, before[dim], node.shape[dim], radius)
+    return replace(source, is_rescaled=True) if min(node.shape[d] for d in dims) > 1 else source
 
 
-def _linear(node: Node, layout: Layout, *_: Any, **__: Any) -> Layout:
-    return replace(_mixing(node, layout, [-1]), channel_dim=len(node.shape) - 1)
+def _interpolate(
+    node: Node, source: Provenance, *_: Any, mode: str = "nearest", antialias: bool = False,
+    **__: Any,
+) -> Provenance:  # fmt: skip
+    for dim, (before, after) in enumerate(zip(node.args[0].shape, node.shape, strict=True)):
+        if before != after:
+            radius = RADII.get(mode, 1.0)
+            if mode == "area":
+                radius += before / after / 2
+            elif antialias:
+                radius *= max(1, before / after)
+            source = _stretched(source, dim, before, after, None if mode == "nearest" else radius)
+    return source
 
 
-def _layer_norm(node: Node, layout: Layout, normalized_shape: Any, *_: Any, **__: Any) -> Layout:
-    return _mixing(node, layout, range(-len(normalized_shape), 0))
+def _warp(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    source = _aligned(source.mixed(range(2, len(node.shape))), node.args[0].shape, node.shape)
+    return replace(source, is_warped=True)
 
 
-def _along_dim(node: Node, layout: Layout, dim: int | None = None, *_: Any, **__: Any) -> Layout:
-    return _mixing(node, layout, [1 if dim is None else dim])
+def _pad(node: Node, source: Provenance, pad: Sequence[int], *_: Any, **__: Any) -> Provenance:
+    for dim, before in zip(reversed(range(len(node.shape))), pad[::2], strict=False):
+        if before or node.shape[dim] != node.args[0].shape[dim]:
+            at = np.arange(node.shape[dim], dtype=np.float64) - int(before)
+            source = source.resampled(dim, at, at, at)
+    return source.cropped()
 
 
-def _batch_norm(node: Node, layout: Layout, *_: Any, training: bool = False, **__: Any) -> Layout:
-    return Layout({}) if training else layout
+def _moved_by(node: Node, source: Provenance, call: Node, part: int | None = None) -> Provenance:
+    if call.sources[1:]:  # The model chose what to take by what it saw.
+        return source.lost(len(node.shape))
+    args, kwargs = replaced(Tensor, Tensor.cpu, (call.args[1:], call.kwargs))
+
+    def move(values: Tensor) -> Tensor:
+        if call.name in RESHAPES:
+            return values.reshape(node.shape)
+        result = call.op(values, *args, **kwargs)
+        return result if part is None else result[part]
+
+    return source.mapped(lambda field: moved(field, call.args[0].shape, len(node.shape), move))
 
 
-def _everywhere(node: Node, layout: Layout, *_: Any, **__: Any) -> Layout:
-    return Layout({}, layout.channel_dim if len(node.shape) == len(node.args[0].shape) else 1)
+def _move(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    found = _moved_by(node, source, node)
+    return found.cropped() if node.name in CUTS else found
 
 
-RULES: dict[tuple[str, ...], Callable[..., Layout]] = {
-    ("conv1d", "conv2d", "conv3d"): _convolution,
-    ("max_pool",): _max_pool,
-    ("avg_pool",): _mean_pool,
-    ("adaptive_",): _adaptive_pool,
-    ("pad",): _pad,
-    ("__getitem__",): _index,
-    ("permute", "transpose", "movedim", "moveaxis", "swapaxes", "swapdims"): _permutation,
-    ("linear",): _linear,
-    ("layer_norm", "rms_norm"): _layer_norm,
-    ("softmax", "log_softmax", "cumsum"): _along_dim,
-    ("batch_norm",): _batch_norm,
-    ("group_norm", "instance_norm", "conv_transpose", "fft_", "roll", "flip", "rot90", "sort"):
-        _everywhere,
-    ("matmul", "bmm", "grid_sample", "scaled_dot", "multi_head", "lstm", "gru", "rnn_"):
-        _everywhere,
-}  # fmt: skip
+def _part(node: Node, known: Known, whole: Node, index: int) -> Provenance:
+    """One of several results of a call."""
+    if whole.name in SPLITS:
+        return _moved_by(node, known[whole], whole, index).cropped()
+    return known[whole] if node.shape == whole.shape else known[whole].lost(len(node.shape))
 
 
-def _rule_for(name: str) -> Callable[..., Layout] | None:
-    return next((rule for prefixes, rule in RULES.items() if name.startswith(prefixes)), None)
+def _concatenate(
+    node: Node, known: Known, tensors: Sequence[Any], dim: int = 0, axis: int | None = None
+) -> Provenance:
+    rank = len(node.shape)
+    dim = (dim if axis is None else axis) % rank
+    tensors = [each for each in tensors if math.prod(each.shape)]
+    is_stack = node.name == "stack"
+
+    def concatenated(number: int, like: Field) -> Field:
+        nothing = np.full((len(like), *[1] * (rank - is_stack)), np.nan)
+        parts = [known[t].fields[number] if isinstance(t, Node) else nothing for t in tensors]
+        parts = [np.expand_dims(part, dim + 1) for part in parts] if is_stack else parts
+        sizes = np.max([part.shape for part in parts], 0)
+        extents = (1 if is_stack else each.shape[dim] for each in tensors)
+        shapes = ([*sizes[: dim + 1], extent, *sizes[dim + 2 :]] for extent in extents)
+        return compact(np.concatenate(list(map(np.broadcast_to, parts, shapes)), dim + 1))
+
+    common = merged([known[each] for each in node.sources])
+    found = common.with_fields(map(concatenated, range(len(common.fields)), common.fields))
+    # Maps of one channel each, side by side, are channels too.
+    return found.with_channels(node.shape, 1) if dim == 1 and found.channel.size == 1 else found
+
+
+def _write(node: Node, known: Known, base: Any, *args: Any) -> Provenance:
+    """`base[index] = value`, or a change to a view of `base`."""
+    value = args[-1 if node.name == "__setitem__" else 0]
+    if not isinstance(value, Node):
+        lost = known[node.sources[0]].lost(len(node.shape))
+        return known[base] if isinstance(base, Node) else lost
+    if node.name == "__setitem__" and any(each not in (base, value) for each in node.sources):
+        return _elementwise(node, known)
+    old = known[base].fields if isinstance(base, Node) else [np.full((3, 1), np.nan)] * 9
+
+    def written(before: Field, new: Field) -> Field:
+        whole = torch.empty(len(new), *node.shape, dtype=torch.float64)
+        for row, was, values in zip(whole, before, new, strict=False):
+            row.copy_(torch.tensor(was).squeeze() if was.size == 1 else torch.tensor(was))
+            if node.name == "__setitem__":
+                row[replaced(Tensor, Tensor.cpu, args[0])] = torch.tensor(values).expand(
+                    value.shape
+                )
+            else:
+                row.as_strided(*args[1:3], row.storage_offset() + args[3]).copy_(
+                    torch.tensor(values)
+                )
+        return compact(whole.numpy())
+
+    return known[value].with_fields(map(written, old, known[value].fields))
+
+
+def _reduction(
+    node: Node, known: Known, first: Any, dim: Any = None, *_: Any, axis: Any = None, **__: Any
+) -> Provenance:
+    dim = axis if dim is None else dim
+    if isinstance(dim, Node | Tensor) or not isinstance(first, Node):  # The greater of two.
+        return _elementwise(node, known)
+    rank = len(first.shape)
+    everything = dim is None or isinstance(dim, bool) or dim == () or not rank
+    dims = range(rank) if everything else [each % rank for each in np.atleast_1d(dim)]
+    found = known[first].reduced(dims)
+    if len(node.shape) == rank:
+        return found
+    return found.mapped(lambda field: field.squeeze(tuple(each + 1 for each in dims)))
+
+
+def _norm(node: Node, known: Known, first: Any, p: Any = 2, *args: Any, **kw: Any) -> Provenance:
+    return _reduction(node, known, first, *args, **kw)
+
+
+def _contracted(
+    node: Node, known: Known, operands: Sequence[Any], letters: Sequence[str], kept: str
+) -> Provenance:
+    """A sum of products, with each operand's dimensions and the result's named as for einsum."""
+    branches = []
+    for operand, own in zip(operands, letters, strict=True):
+        if isinstance(operand, Node):
+            source = known[operand].reduced(d for d, each in enumerate(own) if each not in kept)
+            order = sorted(range(len(own)), key=lambda d, own=own: kept.find(own[d]))  # type: ignore[misc]
+
+            def arranged(field: Field, own: str = own, order: list[int] = order) -> Field:
+                sizes = (field.shape[own.index(each) + 1] if each in own else 1 for each in kept)
+                return field.transpose(0, *(d + 1 for d in order)).reshape(len(field), *sizes)
+
+            branches.append(source.mapped(arranged))
+    found = joined(branches)
+    if found.channel.size > 1 or len(branches) == len(operands):
+        return found
+    # A constant brings a dimension of its own, as a linear layer's weights do.
+    traced = "".join(own for t, own in zip(operands, letters, strict=True) if isinstance(t, Node))
+    new = [dim for dim, each in enumerate(kept) if each not in traced]
+    return found.with_channels(node.shape, new[-1]) if new else found
+
+
+def _product(node: Node, known: Known, *operands: Any, **_: Any) -> Provenance:
+    if len(operands) != 2 or min(len(each.shape) for each in operands) < 2:
+        return known[node.sources[0]].lost(len(node.shape))
+    batch = string.ascii_uppercase[: len(node.shape) - 2]
+    names = zip(operands, ("ij", "jk"), strict=True)
+    letters = [(batch + own)[-len(each.shape) :] for each, own in names]
+    return _contracted(node, known, operands, letters, batch + "ik")
+
+
+def _einsum(node: Node, known: Known, equation: Any, *operands: Any) -> Provenance:
+    operands = operands[0] if isinstance(operands[0], list | tuple) else operands
+    given, arrow, kept = str(equation).replace(" ", "").partition("->")
+    if not arrow:
+        return known[node.sources[0]].lost(len(node.shape))
+
+    def spelled(letters: str, rank: int) -> str:
+        return letters.replace("...", string.digits[: rank - len(letters) + 3][::-1])
+
+    pairs = zip(given.split(","), operands, strict=True)
+    letters = [spelled(own, len(each.shape)) for own, each in pairs]
+    if any(len(set(own)) < len(own) for own in letters):
+        return known[node.sources[0]].lost(len(node.shape))
+    return _contracted(node, known, operands, letters, spelled(kept, len(node.shape)))
+
+
+def _attention(node: Node, known: Known, *args: Any, **kwargs: Any) -> Provenance:
+    """Each query keeps its place, and sees what all the keys and values do."""
+    given = (*args, *map(kwargs.get, ("query", "key", "value")[len(args) :]))[:3]
+    tokens, rank = -2 if node.name.startswith("scaled") else 0, len(node.shape)
+    dims = ([-1], [tokens, -1], [tokens, -1])
+    branches = [
+        _aligned(known[each].reduced(some), (1,) * len(each.shape), (1,) * rank)
+        for each, some in zip(given, dims, strict=True)
+        if isinstance(each, Node)
+    ]
+    return joined(branches or [known[node.sources[0]].lost(rank)]).with_channels(node.shape, -1)
+
+
+def _linear(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    return source.reduced([-1]).with_channels(node.shape, -1)
+
+
+def _recurrent(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    return _linear(node, source).mixed(range(len(node.shape)))
+
+
+def _layer_norm(node: Node, source: Provenance, normalized_shape: Any, *_: Any, **__: Any) -> Any:
+    return source.mixed(range(-len(np.atleast_1d(normalized_shape)), 0))
+
+
+def _along_dim(node: Node, source: Provenance, dim: int | None = None, *_: Any, **__: Any) -> Any:
+    return source.mixed([min(1, len(node.shape) - 1) if dim is None else dim])
+
+
+def _normalize(node: Node, source: Provenance, p: Any = 2, dim: Any = 1, *_: Any, **__: Any) -> Any:
+    return source.mixed(np.atleast_1d(dim))
+
+
+def _batch_norm(node: Node, source: Provenance, *_: Any, training: bool = False, **__: Any) -> Any:
+    return _everywhere(node, source) if training else source
+
+
+def _everywhere(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    before = node.args[0].shape
+    return _aligned(source.mixed(range(1, len(before))), before, node.shape)
+
+
+def _of_each_rank(*names: str) -> tuple[str, ...]:
+    return tuple(f"{name}{rank}d" for name in names for rank in (1, 2, 3))
+
+
+TRANSFORMS = tuple(f"fft_{i}{r}fft{n}" for i in ("", "i") for r in ("", "r") for n in ("", 2, "n"))
+_GROUPS: dict[tuple[str, ...], Rule] = {
+    _of_each_rank("conv", "max_pool", "avg_pool"): _on_first(_sliding),
+    _of_each_rank("conv_transpose"): _on_first(_transposed_convolution),
+    _of_each_rank("adaptive_avg_pool", "adaptive_max_pool"): _on_first(_adaptive_pool),
+    ("interpolate",): _on_first(_interpolate),
+    ("grid_sample",): _on_first(_warp),
+    ("pad",): _on_first(_pad),
+    (*RESHAPES, *MOVES, *CUTS): _on_first(_move),
+    SPLITS: _on_first(lambda _node, source, *_, **__: source),
+    ("getitem",): _part,
+    ("cat", "concat", "concatenate", "stack"): _concatenate,
+    ("__setitem__", "as_strided_scatter"): _write,
+    REDUCTIONS: _reduction,
+    ("norm", "linalg_norm", "linalg_vector_norm"): _norm,
+    PRODUCTS: _product,
+    ("einsum",): _einsum,
+    ("scaled_dot_product_attention", "multi_head_attention_forward"): _attention,
+    ("linear",): _on_first(_linear),
+    ("lstm", "gru", "rnn_tanh", "rnn_relu"): _on_first(_recurrent),
+    ("layer_norm", "rms_norm"): _on_first(_layer_norm),
+    ("softmax", "log_softmax", "cumsum"): _on_first(_along_dim),
+    ("normalize",): _on_first(_normalize),
+    ("batch_norm",): _on_first(_batch_norm),
+    ("group_norm", "instance_norm", "sort", *TRANSFORMS): _on_first(_everywhere),
+}
+RULES = {name: rule for names, rule in _GROUPS.items() for name in names}

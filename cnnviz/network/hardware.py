@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -23,6 +24,8 @@ FEW_PRODUCTS = 30
 # Past this, a larger batch on a CPU only falls out of the cache.
 CPU_BATCH_BYTES = 600e6
 LARGEST_BATCH = 256
+
+_RANDOM_STATE = threading.RLock()
 
 
 def pick_device(wanted: str | torch.device | None, module: nn.Module | None = None) -> torch.device:
@@ -99,18 +102,24 @@ def batch_capacity(bytes_each: float, device: torch.device) -> int:
 
 
 @contextmanager
-def isolated(device: torch.device, seed: int = 0) -> Iterator[None]:
-    """Runs apart from the caller's grad mode, autocast and random state, and restores them."""
+def isolated(device: torch.device, seed: int = 0, *, draws: bool = False) -> Iterator[None]:
+    """Runs apart from the caller's grad mode, autocast and random state, and restores them.
+
+    The global random state is seeded only for the user's code, since cnnviz has generators of its
+    own. One thread at a time can borrow it, and work that `draws` from it waits for its turn.
+    """
     accelerators = [] if device.type == "cpu" else [device]
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
-        stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
-        torch.default_generator.manual_seed(seed % 2**63)
-        for accelerator in accelerators:
-            state = torch.Generator(accelerator).manual_seed(seed % 2**63).get_state()
-            torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+        if _RANDOM_STATE.acquire(blocking=draws):
+            stack.callback(_RANDOM_STATE.release)
+            stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
+            torch.default_generator.manual_seed(seed % 2**63)
+            for accelerator in accelerators:
+                state = torch.Generator(accelerator).manual_seed(seed % 2**63).get_state()
+                torch.get_device_module(accelerator).set_rng_state(state, accelerator)
         yield
 
 

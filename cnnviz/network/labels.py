@@ -1,34 +1,67 @@
 """Class names."""
 
+import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
-from cnnviz.errors import Error, nearest, require
+from cnnviz.errors import Error, first_line, nearest, require
 from cnnviz.media.texts import read_text
 
+#: A list, a dict from number to name or from name to number, or a file of either.
+Labels = Iterable[Any] | Mapping[Any, Any] | str | os.PathLike[str]
 
-def read_labels(path: str | os.PathLike[str]) -> list[str]:
-    """One class on each line, in order, with commas between the names of one class."""
-    text = read_text(path)
-    return [line.strip() for line in text.split("\n") if line.strip()]
+
+def as_labels(given: Labels) -> list[str]:
+    if isinstance(given, str | os.PathLike):
+        given = _read(Path(given))
+    if not isinstance(given, Mapping):
+        return [_text(label) for label in given]
+    pairs = list(given.items())
+    # In an ImageFolder's `class_to_idx` the names may be digits too, but only the numbers are ints.
+    if all(isinstance(name, str) and isinstance(number, int) for name, number in pairs):
+        pairs = [(number, name) for name, number in pairs]
+    names = {str(number): _text(name) for number, name in pairs}
+    require(
+        names.keys() == set(map(str, range(len(pairs)))),
+        f"A dict of labels needs the classes' numbers, 0 to {len(pairs) - 1}, each once.",
+    )
+    return [names[str(number)] for number in range(len(names))]
+
+
+def labels_of(config: Any) -> list[str] | None:
+    """A transformers model's own, unless they are only placeholders."""
+    names = getattr(config, "id2label", None)
+    is_real = isinstance(names, dict) and any(name != f"LABEL_{n}" for n, name in names.items())
+    return as_labels(names) if is_real and names else None
 
 
 def names_in(label: str) -> list[str]:
     return [name.strip() for name in label.split(",") if name.strip()] or [label]
 
 
-def find_class(name: str, labels: Sequence[str] | None) -> int:
-    if labels is None:
-        raise Error(
-            f"This model has no class names, so {name!r} means nothing to it. "
-            "Give the class's number, or the names with --labels."
-        )
+def find_class(name: str, labels: Sequence[str]) -> int:
+    """By name. Digits that name no class are a number, unless that class is named by another."""
     wanted = _plain(name)
     matches = [
         index
         for index, label in enumerate(labels)
         if wanted in map(_plain, [label, *names_in(label)])
     ]
+    if not matches and name.isdecimal():
+        other = labels[int(name)] if int(name) < len(labels) else ""
+        require(
+            not other.isdecimal(),
+            f"No class is named {name}. The classes are named {', '.join(labels[:10])}"
+            + (" and so on." if len(labels) > 10 else "."),
+        )
+        return int(name)
+    require(
+        matches or list(labels) != list(map(str, range(len(labels)))),
+        f"This model has no class names, so {name!r} means nothing to it. "
+        "Give the class's number, or the names with --labels.",
+    )
     if not matches:
         every_name = (each for label in labels for each in names_in(label))
         raise Error(f"No class is named {name!r}.{nearest(name, every_name)}")
@@ -37,5 +70,23 @@ def find_class(name: str, labels: Sequence[str] | None) -> int:
     return matches[0]
 
 
+def _read(path: Path) -> Any:
+    """JSON, or else one class on each line, with commas between the names of one class."""
+    text = read_text(path)
+    if path.suffix.lower() != ".json":
+        return [line.strip() for line in text.split("\n") if line.strip()]
+    try:
+        found = json.loads(text)
+    except ValueError as error:
+        raise Error(f"Cannot read {path}. {first_line(error)}") from error
+    require(isinstance(found, list | dict), f"{path} must hold a list or a dict of names.")
+    return found.get("id2label", found) if isinstance(found, dict) else found
+
+
+def _text(label: Any) -> str:
+    return ", ".join(map(str, label)) if isinstance(label, list | tuple) else str(label)
+
+
 def _plain(name: str) -> str:
-    return " ".join(name.casefold().replace("_", " ").split())
+    plain = " ".join(name.casefold().replace("_", " ").split())
+    return plain.lstrip("0") or "0" if plain.isdecimal() else plain

@@ -1,6 +1,8 @@
 """From a model's name to a `Model`."""
 
 import os
+import re
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,13 +10,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from cnnviz.errors import Error, require
+from cnnviz.errors import Error, Notice, require
 from cnnviz.network import pretrained
-from cnnviz.network.checkpoints import Weights, load_weights, read_checkpoint, weights_in
+from cnnviz.network.checkpoints import (
+    OTHER_FORMATS,
+    Weights,
+    load_weights,
+    read_checkpoint,
+    some_of,
+    weights_in,
+)
 from cnnviz.network.hardware import isolated
-from cnnviz.network.model import Labels, Model
+from cnnviz.network.huggingface import from_transformers
+from cnnviz.network.labels import Labels
+from cnnviz.network.model import Model
+from cnnviz.network.untrained import noting_random_weights
 from cnnviz.network.user_code import UserCode, importing_from
-from cnnviz.spaces import space_for
+from cnnviz.spaces import Image, Space, space_for
 from cnnviz.spaces.base import PerChannel
 from cnnviz.zoo import stored
 
@@ -29,44 +41,60 @@ def load(
     mean: PerChannel | None = None,
     std: PerChannel | None = None,
     value_range: Sequence[float] | None = None,
+    fit: str | None = None,
+    invert: bool | None = None,
     labels: Labels | None = None,
+    task: str | None = None,
     output: int | str | None = None,
     extra_inputs: Sequence[Any] | Mapping[str, Any] = (),
     allow_pickle: bool = False,
 ) -> Model:
-    """Loads a timm name, `torchvision:NAME`, `digits`, `net.py:Net(arguments)` or a trained file.
+    """Loads a model by name or from a file.
 
-    With `weights`, nothing is downloaded. The other arguments are `Model`'s, and override what
-    came with the weights. A checkpoint that would run code is refused without `allow_pickle`.
+    Args:
+        model: A timm name, `torchvision:NAME`, a transformers model's `owner/name` or folder,
+            `digits`, `net.py:Net(arguments)`, or a file from `train`.
+        weights: A checkpoint for that architecture. No weights are downloaded then.
+        input_shape: `Model`'s `shape`. It and the other arguments that `Model` has override what
+            came with the weights.
+        value_range: The lowest and highest value of an input that is not a picture.
+        allow_pickle: Whether to load a checkpoint that runs code.
     """
     require(
         isinstance(model, str | os.PathLike),
         "viz.load takes a name or a file. For your own module, use viz.Model(module, shape).",
     )
     source = _Source(os.fspath(model), None if weights is None else Path(weights), allow_pickle)
-    with isolated(torch.device("cpu")):
+    with isolated(torch.device("cpu"), draws=True):
         name, found = source.open()
     given: dict[str, Any] = {"shape": input_shape, "mean": mean, "std": std, "labels": labels}
+    given |= {"task": task}
     found |= {key: value for key, value in given.items() if value is not None}
     if "space" in found:
         fixed = (input_shape, mean, std, value_range)
-        require(
-            all(each is None for each in fixed), f"{name} has its own shape, mean, std and range."
-        )
+        found["space"] = _adapted(found["space"], name, source, *fixed)
     require(
         "shape" in found or "space" in found,
         f"What does {name} take? Give --input-shape, such as 1x28x28 (input_shape= in Python).",
     )
+    space = found.get("space") or space_for(
+        found["shape"], found.get("mean"), found.get("std"), value_range
+    )
+    # A model that was tuned at another size was not fed by the published recipe either.
+    if isinstance(space, Image) and input_shape is None and "preprocessing" in found:
+        space.preprocessing = found["preprocessing"]
     loaded = Model(
         found["module"].eval(),
-        space=found.get("space")
-        or space_for(found["shape"], found.get("mean"), found.get("std"), value_range),
+        space=space,
+        fit=fit,
+        invert=invert,
         labels=found.get("labels"),
+        task=found.get("task"),
         output=found.get("output") if output is None else output,
         extra_inputs=extra_inputs if len(extra_inputs) else found.get("extra_inputs", ()),
         name=name,
     )
-    loaded.owns_module = True
+    loaded.is_published = not source.is_users_code
     loaded.ignores_mirroring = weights is None and found.get("is_imagenet", False)
     if not len(extra_inputs):
         files = {"weights": source.weights, "labels": labels}
@@ -74,10 +102,37 @@ def load(
             key: Path(f) if isinstance(f, str | os.PathLike) else None for key, f in files.items()
         }
         given |= {"input_shape": given.pop("shape"), "range": value_range, "model_output": output}
-        loaded.arguments = _arguments(model=name, **given) + ["--allow-pickle"] * allow_pickle
+        loaded.arguments = _arguments(model=name, fit=fit, **given)
+        loaded.arguments += {None: [], True: ["--invert"], False: ["--no-invert"]}[invert]
+        loaded.arguments += ["--allow-pickle"] * allow_pickle
     if source.weights:
         loaded.settings["weights"] = source.weights.name
+    if source.left_out:
+        loaded.settings["left_out"] = source.left_out
+        message = f"Left out of {weights}, as no part of the network: {some_of(source.left_out)}."
+        warnings.warn(message, Notice, stacklevel=2)
     return loaded
+
+
+def _adapted(
+    space: Space, name: str, source: "_Source", shape: Any, mean: Any, std: Any, value_range: Any
+) -> Space:
+    """A space that came with the model, with what the user has said of it."""
+    if shape is mean is std is value_range is None:
+        return space
+    require(
+        isinstance(space, Image) and not source.is_users_code,
+        f"{name} has its own shape, mean, std and range.",
+    )
+    mean, std = space.mean if mean is None else mean, space.std if std is None else std
+    if shape is not None or value_range is not None:
+        shape = space.shape if shape is None else shape
+        if value_range is not None or not Image.fits(shape):
+            return space_for(shape, mean, std, value_range)
+        return type(space)(shape, mean, std)
+    changed = type(space)(space.shape, mean, std)
+    changed.preprocessing, changed.fit = space.preprocessing, space.fit  # type: ignore[attr-defined]
+    return changed
 
 
 def _arguments(**options: Any) -> list[str]:
@@ -93,6 +148,8 @@ def _arguments(**options: Any) -> list[str]:
 class _Source:
     def __init__(self, text: str, weights: Path | None, allow_pickle: bool) -> None:
         self.text, self.weights, self.allow_pickle = text, weights, allow_pickle
+        self.is_users_code = False
+        self.left_out: list[str] = []
 
     def open(self) -> tuple[str, dict[str, Any]]:
         """A name with no folder in it, and what is known of the model."""
@@ -105,14 +162,25 @@ class _Source:
             name = path.name if text.startswith("local-dir:") else text
             return name, self._published(pretrained.from_timm, text)
         if code := UserCode.named_by(text):
-            with code.imported() as namespace:
+            self.is_users_code = True
+            with noting_random_weights() as modules, code.imported() as namespace:
                 built = code.build(namespace)
                 # A function may give a whole `Model`, to bring its own space and labels.
                 found = {"module": built} if isinstance(built, nn.Module) else vars(built)
+                modules.append(found["module"])
                 return str(code), self._filled(dict(found), self._read())
         require(path.suffix != ".py", f"Name the class or function too: -m {text}:Net")
-        if path.suffix.lower() in CHECKPOINT_SUFFIXES or (path.suffix and path.is_file()):
+        is_file = path.suffix.lower() in (*CHECKPOINT_SUFFIXES, *OTHER_FORMATS)
+        if is_file or (path.suffix and path.is_file()):
             return path.name, self._from_file(path)
+        if (path / "config.json").is_file():
+            return path.resolve().name, self._published(from_transformers, text)
+        if text.startswith("timm/"):
+            return text, self._published(pretrained.from_timm, f"hf-hub:{text}")
+        if "/" in text or os.sep in text:
+            is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not path.exists()
+            require(is_name, f"{text} is neither a model's file nor a folder with a config.json.")
+            return text, self._published(from_transformers, text)
         return text, self._published(pretrained.from_timm, text)
 
     def _published(self, build: Any, name: str) -> dict[str, Any]:
@@ -120,7 +188,7 @@ class _Source:
         return self._filled(build(name, weights), weights)
 
     def _from_file(self, path: Path) -> dict[str, Any]:
-        require(path.is_file(), f"There is no file {path}.")
+        require(path.exists(), f"There is no file {path}.")
         if path.suffix == ".safetensors" and (description := stored.read_description(path)):
             found = description.model_arguments(stored.read_module(path, description))
             return self._filled(found, self._read())
@@ -132,6 +200,7 @@ class _Source:
                 f"{path} holds weights, but no architecture. Name that too:\n"
                 f"-m resnet18 --weights {path}, or -m net.py:Net --weights {path}"
             )
+        self.is_users_code = True
         return self._filled({"module": whole}, self._read())
 
     def _read(self) -> Weights | None:
@@ -142,5 +211,5 @@ class _Source:
 
     def _filled(self, found: dict[str, Any], weights: Weights | None) -> dict[str, Any]:
         if weights is not None and self.weights:
-            load_weights(found["module"], weights, self.weights)
+            self.left_out = load_weights(found["module"], weights, self.weights)
         return found

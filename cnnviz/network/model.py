@@ -1,40 +1,52 @@
 """A network together with what it expects as input."""
 
+import copy
+import functools
 import math
-import os
-import threading
-import weakref
-from collections.abc import Mapping, Sequence
-from functools import cached_property
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cnnviz.errors import Error, nearest, require
-from cnnviz.network.copying import frozen, private_copy, unwrapped
+from cnnviz.choices import TASKS
+from cnnviz.errors import Error, nearest, require, require_choice
+from cnnviz.network.copying import frozen, private_copy, unwrapped, user_hooks
+from cnnviz.network.endings import Ending
+from cnnviz.network.graph import Graph, survey
 from cnnviz.network.hardware import home_of, isolated
-from cnnviz.network.labels import names_in, read_labels
-from cnnviz.network.layers import LOGITS, Layer, batched_sites, site_names, tabulate
+from cnnviz.network.heads import Head, head_for
+from cnnviz.network.labels import Labels, as_labels, labels_of
+from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.plain import ROOT, Plain
-from cnnviz.network.tracing import record, replaced
+from cnnviz.network.state import Outside, outline
+from cnnviz.network.tracing import replaced
+from cnnviz.network.untrained import is_untrained
 from cnnviz.spaces import Space, space_for
 from cnnviz.spaces.base import PerChannel
 
-Labels = Sequence[str] | str | os.PathLike[str]
-
-_COPIES: "weakref.WeakKeyDictionary[Model, tuple[int, nn.Module | None]]" = (
-    weakref.WeakKeyDictionary()
-)
+#: Of several outputs, the one that is meant without saying.
+USUAL_OUTPUTS = ("[logits]", "[out]", "[image_embeds]", "[pooler_output]")
 
 
 class Model:
-    """Any `nn.Module`, which is never run or altered: each job copies it as it then stands.
+    """Any `nn.Module`, which is never run or altered: each call copies it as it then stands.
 
-    `shape` is one input's, channels first. The module is given `(x - mean) / std`, with x in
-    0..1; a `space` takes the place of all three. `labels` names the classes, as a list or a file.
-    `output` picks the logits from a tuple or dict, and `extra_inputs` are further arguments to
-    `forward`, by position or by name; a tensor among them with a batch of 1 serves every sample.
+    Args:
+        module: The network. Hooks that take part in its `forward` take part in the copy's.
+        shape: One input's shape, channels first.
+        mean: With `std`: the module is given `(x - mean) / std`, with x in 0..1.
+        std: One number, or one for each channel, as for `mean`.
+        fit: How a picture of another shape is brought to this one: "crop", "squash" or "pad".
+        invert: Whether pictures are turned into their negatives first.
+        space: The kind of input, in place of all five above.
+        labels: The classes' names: a list, a dict such as `id2label`, or a file.
+        task: What the outputs mean, where the module does not show it: "multiclass",
+            "multilabel", "binary", "regression", "embedding", "segmentation" or "detection".
+        output: The index or key of the output to use, if there are several.
+        extra_inputs: Further arguments to `forward`, by position or by name. A tensor among them
+            with a batch of 1 serves every sample.
+        name: What results call the model. By default, its class.
     """
 
     def __init__(
@@ -44,8 +56,11 @@ class Model:
         *,
         mean: PerChannel | None = None,
         std: PerChannel | None = None,
+        fit: str | None = None,
+        invert: bool | None = None,
         space: Space | None = None,
         labels: Labels | None = None,
+        task: str | None = None,
         output: int | str | None = None,
         extra_inputs: Sequence[Any] | Mapping[str, Any] = (),
         name: str | None = None,
@@ -61,147 +76,169 @@ class Model:
             space = space_for(shape, mean, std)
         else:
             require(shape is mean is std is None, "Give shape, mean and std to the space itself.")
+        if task is not None:
+            require_choice("task", task, TASKS)
         self.module = module
-        self.space = space
+        self.space = space.preparing(fit, invert)
+        self.task = task
         self.output = output
         self.extra_inputs = (extra_inputs,) if isinstance(extra_inputs, Tensor) else extra_inputs
         self.name = name or type(unwrapped(module)).__name__
-        self.labels: list[str] | None = None
-        if isinstance(labels, str | os.PathLike):
-            self.labels = read_labels(labels)
-        elif labels is not None:
-            self.labels = [str(label) for label in labels]
+        self.labels = labels_of(self._config) if labels is None else as_labels(labels)
         #: Recorded with every result.
         self.settings: dict[str, Any] = {"model": self.name}
         #: The command line's options that load it again, with files by name. None if none do.
         self.arguments: list[str] | None = None
         #: It is known to have been trained on mirrored pictures as well.
         self.ignores_mirroring = False
-        #: Nobody else holds the module, so a job need not copy its weights.
-        self.owns_module = False
+        #: cnnviz loaded its weights, and its code is known to leave them alone, so that a job
+        #: need not copy them.
+        self.is_published = False
+        self._is_pinned = False
+        self._surveyed: tuple[list[Any] | None, Graph] | None = None
 
     def __repr__(self) -> str:
         return f"Model({self.name}, shape={self.space.shape})"
 
+    def pinned(self) -> "Model":
+        """This model for the length of one call, with its layers as the module now has them."""
+        if self._is_pinned:
+            return self
+        graph, twin = self.graph, copy.copy(self)
+        twin._is_pinned, twin._surveyed = True, (None, graph)
+        twin.settings = self.settings | ({"untrained": True} if self.is_untrained else {})
+        return twin
+
+    @property
+    def graph(self) -> Graph:
+        surveyed = self._surveyed
+        if surveyed and self._is_pinned:
+            return surveyed[1]
+        # What a hook does may hang on anything at all, so no earlier run can speak for it.
+        now = None if user_hooks(self.module) else outline([self.module, self.extra_inputs])
+        if not surveyed or now is None or surveyed[0] != [*now, self.space.shape]:
+            device = home_of(self.module)
+            with isolated(device):
+                probe = self.normalized_probe(2, self.space.size, device)
+                graph = survey(self.module, functools.partial(self._copy, device), probe)
+            surveyed = self._surveyed = (now and [*now, self.space.shape], graph)
+        return surveyed[1]
+
+    @property
+    def is_untrained(self) -> bool:
+        return (
+            not self.is_published and "weights" not in self.settings and is_untrained(self.module)
+        )
+
     @property
     def layers(self) -> list[Layer]:
         """In the order in which they finish."""
-        table = list(self._table.values())
+        table = list(self.graph.layers.values())
         return [layer for layer in table if layer.site.module != ROOT] or table
 
     def layer(self, name: str) -> Layer:
         require(isinstance(name, str), f"A layer is given by name, not as a {type(name).__name__}.")
+        table = self.graph.layers
         if name == LOGITS:
-            return self._logits
-        if name in self._table:
-            return self._table[name]
-        variants = [known for known in self._table if known.startswith((f"{name}#", f"{name}["))]
+            return self.graph.outputs[self._output_key][0]
+        if name in table:
+            return table[name]
+        variants = [known for known in table if known.startswith((f"{name}#", f"{name}["))]
         require(not variants, f"{name} gives several tensors. Name one: {', '.join(variants)}.")
         inner = dict(unwrapped(self.module).named_modules())
         require(name not in inner, f"{name} gives no output of its own when the model runs.")
         hint = nearest(name, (layer.name for layer in self.layers))
         raise Error(f"{self.name} has no layer {name!r}.{hint} `cnnviz layers` lists them all.")
 
-    def class_name(self, index: int) -> str:
-        return names_in(self.labels[index])[0] if self.labels else str(index)
+    @property
+    def head(self) -> Head:
+        """What the outputs mean."""
+        return self.pinned()._head
 
-    def snapshot(self, device: torch.device) -> Plain:
-        module = self._copy_on(device)
-        extra = replaced(Tensor, lambda tensor: frozen(tensor, device), self.extra_inputs)
-        args, kwargs = ((), dict(extra)) if isinstance(extra, Mapping) else (extra, {})
-        return Plain(module, args, kwargs, self.space.caller(unwrapped(self.module)))
+    def head_at(self, layer: str) -> Head:
+        """The same for a layer that is taken for the output, as an auxiliary classifier may be."""
+        if layer == LOGITS:
+            return self.head
+        found = self.layer(layer)
+        labels = self.labels if len(self.labels or ()) == found.channels else None
+        endings = (ending for each, ending in self.graph.outputs.values() if each is found)
+        return head_for(found, next(endings, Ending()), [], self.task, labels)
 
-    def _copy_on(self, device: torch.device) -> nn.Module:
-        """A copy that shares all its weights stays true, so the same thread may use it again."""
-        if not self.owns_module:
-            return private_copy(self.module, device)
-        own, (thread, kept) = _addresses(self.module), _COPIES.get(self, (None, None))
-        if (
-            kept is None
-            or thread != threading.get_ident()
-            or home_of(kept) != device
-            or _addresses(kept) != own
-        ):
-            kept = private_copy(self.module, device, share=True)
-            _COPIES[self] = (threading.get_ident(), kept if _addresses(kept) == own else None)
-        return kept
+    @property
+    def has_head(self) -> bool:
+        """False if the model gives several outputs, and nothing says which is meant."""
+        return bool(self.labels or self.task or self.output is not None or len(self._keys) == 1)
 
     @property
     def has_classes(self) -> bool:
-        """False for a model whose output is a map, or one of several with nothing to choose by."""
-        try:
-            return math.prod(self._logits.size) == 1
-        except Error:
-            if self.labels or self.output is not None:
-                raise
+        """Whether the outputs are worth listing, as an embedding's or a plain map's are not."""
+        if not self.has_head:
             return False
+        head, is_flat = self.head, math.prod(self.layer(LOGITS).size) == 1
+        return head.has_probabilities or (is_flat and head.task == "regression")
+
+    def class_name(self, index: int) -> str:
+        return self.head.name(index)
+
+    def snapshot(self, device: torch.device) -> Plain:
+        return self._copy(device, self.graph.hooks)
 
     def normalized_probe(self, count: int, size: Sequence[int], device: torch.device) -> Tensor:
-        """The same noise every time, as the module expects it."""
+        """The same noise every time, as the module expects it. A second sample is fainter."""
         shape = (count, self.space.channels, *size)
         noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
+        noise[1:2] = 0.15 + 0.4 * noise[1:2]
         return self.space.encode(noise).to(device)
 
-    @property
-    def batch_limits(self) -> tuple[int, float]:
-        """The fewest and most samples that the model handles rightly in one call."""
-        return self._survey[0]
+    def _copy(self, device: torch.device, hooks: Collection[int]) -> Plain:
+        outside = Outside.of(self.module) if hooks else Outside()
+        share = self.is_published and not hooks
+        module = private_copy(self.module, device, hooks, outside, share=share)
+        extra = replaced(Tensor, lambda tensor: frozen(tensor, device), self.extra_inputs)
+        args, kwargs = ((), dict(extra)) if isinstance(extra, Mapping) else (extra, {})
+        return Plain(module, args, kwargs, self.space.caller(unwrapped(self.module)), outside)
 
     @property
-    def _table(self) -> dict[str, Layer]:
-        return self._survey[1]
+    def _config(self) -> Any:
+        return getattr(unwrapped(self.module), "config", None)
 
-    @cached_property
-    def _survey(self) -> tuple[tuple[int, float], dict[str, Layer]]:
-        device = home_of(self.module)
-        with isolated(device):
-            plain = self.snapshot(device)
-            try:
-                trace = record(plain, self.normalized_probe(2, self.space.size, device))
-            except Error:
-                # Some models are written for one input at a time.
-                trace = record(plain, self.normalized_probe(1, self.space.size, device))
-        limits = (1, 1) if trace.treats_batch_as_one else (2 if trace.squeezes else 1, math.inf)
-        return limits, tabulate(plain.module, trace, site_names(batched_sites(trace)))
+    @functools.cached_property
+    def _head(self) -> Head:
+        outputs = self.graph.outputs
+        logits, ending = outputs[self._output_key]
+        labels = self.labels or self.space.class_names(logits.channels)
+        return head_for(logits, ending, list(outputs), self.task, labels, self._config)
 
-    @cached_property
-    def _logits(self) -> Layer:
-        outputs = {
-            each.site.part: each for each in self._table.values() if each.site.module == ROOT
-        }
-        require(outputs, f"{self.name} returns no tensor with a row for each input.")
-        flat = [part for part, layer in outputs.items() if not layer.size]
+    @property
+    def _keys(self) -> list[str]:
+        """Of the outputs that might be meant."""
         if self.output is not None:
-            chosen = [f"[{self.output}]"]
-        else:
-            chosen = ["[logits]"] if "[logits]" in outputs else flat or list(outputs)
+            return [f"[{self.output}]"]
+        outputs = self.graph.outputs
+        usual = [key for key in USUAL_OUTPUTS if key in outputs][:1]
+        return usual or [key for key, (each, _) in outputs.items() if not each.size] or [*outputs]
+
+    @property
+    def _output_key(self) -> str:
+        outputs, keys = self.graph.outputs, self._keys
+        require(outputs, f"{self.name} returns no tensor with a row for each input.")
         listed = ", ".join(part[1:-1] for part in outputs if part) or "one tensor only"
         require(
-            len(chosen) == 1 and chosen[0] in outputs,
+            len(keys) == 1 and keys[0] in outputs,
             f"{self.name} returns {listed}. Pick the class scores with --model-output "
             "(output= in Python).",
         )
-        logits = outputs[chosen[0]]
-        self.labels = self.labels or self.space.class_names(logits.channels)
-        require(
-            self.labels is None or len(self.labels) == logits.channels,
-            f"There are {len(self.labels or ())} labels for {logits.channels} classes. "
-            "Give one on each line, with no header.",
-        )
-        return logits
-
-
-def _addresses(module: nn.Module) -> list[int]:
-    return [each.data_ptr() for each in (*module.parameters(), *module.buffers())]
+        return keys[0]
 
 
 def require_model(model: Model) -> Model:
+    """Each public call begins with this, and goes on with what it returns."""
     require(
         isinstance(model, Model),
         f"Expected a cnnviz model, not a {type(model).__name__}. Use viz.load(name), or wrap "
         "your own module: viz.Model(module, shape=(3, 224, 224)).",
     )
-    return model
+    return model.pinned()
 
 
 def layers(model: Model) -> list[Layer]:

@@ -1,6 +1,7 @@
 """Runs a module's own `forward`, and reads its layers through hooks."""
 
 import functools
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack
@@ -12,9 +13,14 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cnnviz.errors import Error, first_line, require, shape_text
+from cnnviz.network.state import Outside
 from cnnviz.spaces.base import Caller, call_plainly
 
 ROOT = ""
+DETECTIONS = "detections"
+#: The calls that turn logits into probabilities or their logs.
+SQUASHES = {"softmax": "softmax", "log_softmax": "softmax"}
+SQUASHES |= {"sigmoid": "sigmoid", "log_sigmoid": "sigmoid", "special_expit": "sigmoid"}
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,9 @@ class Plain:
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = field(default_factory=dict)
     call: Caller = call_plainly
+    outside: Outside = field(default_factory=Outside)
+    #: The hooks that read one run would also see another thread's.
+    _lock: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def read(
         self, x: Tensor, sites: Collection[Site], visit: Visitor = lambda *_: None
@@ -71,7 +80,9 @@ class Plain:
         calls: Counter[str] = Counter()
         squashes = _Squashes()
 
-        def hook(name: str, _module: nn.Module, _inputs: object, output: object) -> None:
+        def hook(name: str, module: nn.Module, _inputs: object, output: Any) -> None:
+            if name == ROOT and _is_detections(output):
+                output = _best_by_class(output, module)
             for part, tensor in _parts(output):
                 site = Site(name, calls[name], part)
                 if waiting is None or site in waiting:
@@ -82,15 +93,18 @@ class Plain:
             if waiting is not None and not waiting:
                 raise _Finished
 
-        with ExitStack() as stack:
-            for name, module in self.module.named_modules():
-                if names is None or name in names:
-                    stack.enter_context(module.register_forward_hook(functools.partial(hook, name)))
+        modules = self.module.named_modules()
+        with self._lock, self.outside.restored(), ExitStack() as stack:
+            for name, module in modules if names is None else map(self._named, names):
+                stack.enter_context(module.register_forward_hook(functools.partial(hook, name)))
             if names is None or ROOT in names:
                 stack.enter_context(squashes)
             self._forward(x)
         skipped = ", ".join(site.module for site in waiting or ())
         require(not waiting, f"The model's forward skipped {skipped} for this input.")
+
+    def _named(self, name: str) -> tuple[str, nn.Module]:
+        return name, self.module.get_submodule(name)
 
     def _forward(self, x: Tensor) -> None:
         def for_each_sample(extra: Any) -> Any:
@@ -124,10 +138,28 @@ def _parts(output: object, path: str = "") -> Iterator[tuple[str, Tensor]]:
             yield from _parts(item, f"{path}[{key}]")
 
 
+def _is_detections(output: object) -> bool:
+    """torchvision's detectors return a list with a dict for each picture."""
+    first = next(iter(output), None) if isinstance(output, list) else None
+    return isinstance(first, Mapping) and {"boxes", "labels", "scores"} <= first.keys()
+
+
+def _best_by_class(detections: list[dict[str, Tensor]], detector: nn.Module) -> dict[str, Tensor]:
+    """(samples, classes): the score of each class's best box, or zero if it has none."""
+    parts = dict(detector.named_modules())
+    counts = [part.out_features for name, part in parts.items() if name.endswith("cls_score")]
+    for attribute in ("num_classes", "num_columns"):
+        heads = (part for name, part in parts.items() if not name.endswith("regression_head"))
+        counts += [getattr(part, attribute) for part in heads if hasattr(part, attribute)]
+    require(counts, "The detector does not say how many classes it has. Give it a num_classes.")
+    nothing = detections[0]["scores"].new_zeros(int(counts[0]))  # type: ignore[arg-type]
+    best = [nothing.scatter_reduce(0, d["labels"], d["scores"], "amax") for d in detections]
+    return {DETECTIONS: torch.stack(best)}
+
+
 class _Squashes(TorchFunctionMode):
     """Remembers what went into each softmax and sigmoid, modules or not."""
 
-    SQUASHES = frozenset({"softmax", "log_softmax", "sigmoid", "log_sigmoid"})
     RESHAPES = frozenset({"view", "reshape", "flatten", "squeeze"})
     FOLLOWERS = frozenset({"log", "exp", "clone", "contiguous", "float", "to", "clamp"})
 
@@ -144,7 +176,7 @@ class _Squashes(TorchFunctionMode):
         output = func(*args, **kwargs or {})
         source, name = next(iter(args), None), getattr(func, "__name__", "")
         if isinstance(source, Tensor) and isinstance(output, Tensor):
-            if name in self.SQUASHES or (name in self.FOLLOWERS and source in self._logits):
+            if name in SQUASHES or (name in self.FOLLOWERS and source in self._logits):
                 self._logits[output] = self.undone(source)
             elif name in self.RESHAPES and source in self._logits:
                 self._logits[output] = func(self._logits[source], *args[1:], **kwargs or {})

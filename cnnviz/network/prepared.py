@@ -1,5 +1,6 @@
 """A model made ready for one job: cut at the layers it reads, and as fast as is safe."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Sequence
@@ -11,10 +12,13 @@ from torch import Tensor
 
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.network import hardware
+from cnnviz.network.copying import private_copy, user_hooks
+from cnnviz.network.fields import provenance_of
 from cnnviz.network.gates import gates
-from cnnviz.network.layers import Layer, batched_sites, tabulate
+from cnnviz.network.grids import Layout
+from cnnviz.network.layers import LOGITS, Layer, tabulate
 from cnnviz.network.model import Model
-from cnnviz.network.plain import Site
+from cnnviz.network.plain import Plain, Site
 from cnnviz.network.program import Program
 from cnnviz.network.steering import (
     CONCATENATIONS,
@@ -54,11 +58,11 @@ class Network:
         *,
         simplify: bool = True,
     ) -> None:
-        self.model = model
+        self.model = model = model.pinned()
         self.device = device
         self.layers = {name: model.layer(name) for name in names}
         self._sites = {layer.site for layer in self.layers.values()}
-        self._plain = model.snapshot(device)
+        self._plain_at = _copies(model.snapshot(device), model.space.size, device)
         self._footprint = max((layer.footprint for layer in self.layers.values()), default=0)
         self._program_at: Callable[[torch.Size], Program] | None = None
         #: For each batch-norm among the layers, its output's mean and spread in training.
@@ -70,7 +74,8 @@ class Network:
             precision = "fp32"  # A search keeps or drops each change by its score alone.
         products = max((layer.products for layer in self.layers.values()), default=0)
         wanted = hardware.pick_precision(precision, device, self._footprint, products)
-        self._least_batch, self._largest_batch = model.batch_limits
+        self._least_batch, self._largest_batch = model.graph.batch_limits
+        self._layers_at = {model.space.size: self.layers}
         if simplify:
             self._prepare(wanted)
 
@@ -93,16 +98,24 @@ class Network:
 
         Gradients reach back as far as what `change` was given.
         """
-        layer = self.layers[name]
-
-        def visit(site: Site, output: Tensor) -> None:
-            if site == layer.site:
-                given = output.movedim(layer.channel_dim, 1).clone()
-                output.copy_(change(given.requires_grad_()).movedim(1, layer.channel_dim))
+        layer, layout = self.layers[name], self._layouts(x.shape[2:])[name]
+        if not self.simplified:
+            layer = self.model.graph.source_of(layer)
+            require(
+                not layer.is_spent,
+                f"The model has used {name} by the time that a module returns it. Name an earlier "
+                "layer.",
+            )
+        site = layer.site
 
         def read(batch: Tensor) -> dict[Site, Tensor]:
+            def visit(seen: Site, output: Tensor) -> None:
+                if seen == site:
+                    given = layout.read(output, len(batch)).clone()
+                    layout.write(output, len(batch), change(given.requires_grad_()))
+
             if self._program_at is None:
-                return self._plain.read(batch, self._sites, visit)
+                return self._plain_at(batch.shape[2:]).read(batch, {site, *self._sites}, visit)
             return self._program_at(batch.shape)(batch, visit=visit)
 
         return self._run(read, x)
@@ -116,22 +129,29 @@ class Network:
 
     def layers_at(self, size: Sequence[int]) -> dict[str, Layer]:
         """The layers as they come out for inputs of another size, if the model takes it."""
-        if tuple(size) == self.model.space.size or not self._sites:
-            return self.layers
+        size = tuple(size)
+        if size in self._layers_at or not self._sites:
+            return self._layers_at.get(size, self.layers)
         require(self.model.space.is_resizable, f"A {self.model.space.noun} has one size only.")
+        # It takes two samples to tell the batch from frames, windows or tokens.
+        is_usual = all(layer.layout.is_usual for layer in self.layers.values())
+        samples = self._least_batch if is_usual else self.model.graph.probed_samples
         try:
-            trace = self._record(self.model.normalized_probe(self._least_batch, size, self.device))
-            require(self._sites <= set(batched_sites(trace)), "It mixes up the batch.")
+            trace = self._record(self.model.normalized_probe(samples, size, self.device))
+            names = {layer.site: layer.name for layer in self.layers.values()}
+            table = tabulate(self._plain_at(size).module, trace, provenance_of(trace), names)
+            found = {name: table.get(layer.site) for name, layer in self.layers.items()}
+            require(
+                all(each and (each.layout.is_usual or not is_usual) for each in found.values()),
+                "It mixes up the batch.",
+            )
         except Error as error:
             raise Error(
                 f"{', '.join(self.layers)} cannot take size {shape_text(size[::-1])}: it is too "
                 f"small for the layer, or the model only takes its own size, "
                 f"{shape_text(self.model.space.size[::-1])}. {error}"
             ) from error
-        return {
-            name: tabulate(self._plain.module, trace, {layer.site: name})[name]
-            for name, layer in self.layers.items()
-        }
+        return self._layers_at.setdefault(size, {k: each for k, each in found.items() if each})
 
     def bytes_for(self, size: Sequence[int]) -> float:
         """Roughly what one sample of this size takes during a step."""
@@ -152,6 +172,8 @@ class Network:
             **self.model.settings,
             "shape": [self.model.space.channels, *size],
             **self.model.space.settings(),
+            **self.model.space.preparation(),
+            **({"task": self.model.head.task} if LOGITS in self.layers else {}),
             "device": self.device.type,
             "precision": self.precision,
         }
@@ -163,29 +185,36 @@ class Network:
             each = [self._run(read, sample) for sample in x.split(1)]
             return {name: torch.cat([one[name] for one in each]) for name in self.layers}
         batch = self.model.space.encode(x)
-        padded = len(x) < self._least_batch
-        outputs = read(torch.cat([batch, batch]) if padded else batch)
-        activations = {}
-        for name, layer in self.layers.items():
-            output = outputs[layer.site][:1] if padded else outputs[layer.site]
-            output = output[:, None] if output.ndim == 1 else output
-            activations[name] = output.movedim(layer.channel_dim, 1)
+        batch = torch.cat([batch, batch]) if len(x) < self._least_batch else batch
+        outputs, activations = read(batch), {}
+        for name, layout in self._layouts(x.shape[2:]).items():
+            output = layout.read(outputs[self.layers[name].site], len(batch))
+            activations[name] = output[: len(x)] if len(x) < len(batch) else output
         return activations
+
+    def _layouts(self, size: Sequence[int]) -> dict[str, Layout]:
+        """Only the order of tokens depends on the size."""
+        has_tokens = any(layer.layout.tokens for layer in self.layers.values())
+        layers = self.layers_at(size) if has_tokens else self.layers
+        return {name: layer.layout for name, layer in layers.items()}
 
     def _read_steered(self, steering: Steering, x: Tensor) -> dict[Site, Tensor]:
         if self._program_at is None:
             return self._read_plain(x)
         outputs = self._program_at(x.shape)(x, steering)
         if steering.focus and (layer := self.layers.get(steering.focus_layer)):
-            output = outputs[layer.site]
-            weigh_gradient(output, spotlight(output, layer.channel_dim, steering.focus))
+            output, layout = outputs[layer.site], self._layouts(x.shape[2:])[steering.focus_layer]
+            size, weights = layout.read(output, len(x)).shape[2:], torch.ones_like(output)
+            focused = spotlight(size, steering.focus, x.device).to(output.dtype)
+            layout.write(weights, len(x), focused[None, None])
+            weigh_gradient(output, weights)
         return outputs
 
     def _read_plain(self, x: Tensor) -> dict[Site, Tensor]:
-        return self._plain.read(x, self._sites)
+        return self._plain_at(x.shape[2:]).read(x, self._sites)
 
     def _record(self, x: Tensor) -> Trace:
-        return record(self._plain, x, self._sites)
+        return record(self._plain_at(x.shape[2:]), x, self._sites)
 
     def _prepare(self, wanted: str) -> None:
         if not self._sites:
@@ -210,16 +239,30 @@ class Network:
         self, first: Program, first_shape: torch.Size, one_per_shape: bool
     ) -> Callable[[torch.Size], Program]:
         # Holds no reference to self, so that a finished job's weights are freed at once.
-        plain, sites, model, device = self._plain, self._sites, self.model, self.device
+        plain_at, sites, model, device = self._plain_at, self._sites, self.model, self.device
 
         @functools.lru_cache(maxsize=12)
         def program_at(shape: torch.Size) -> Program:
             if not one_per_shape or shape == first_shape:
                 return first
             probe = model.normalized_probe(shape[0], shape[2:], device)
-            return Program(record(plain, probe, sites), first.dtype)
+            return Program(record(plain_at(shape[2:]), probe, sites), first.dtype)
 
         return program_at
+
+
+def _copies(
+    plain: Plain, own_size: Sequence[int], device: torch.device
+) -> Callable[[tuple[int, ...]], Plain]:
+    """One for each size, since a model may adapt itself for good to a small input, as Swin does."""
+    hooks = user_hooks(plain.module)
+
+    @functools.lru_cache(maxsize=12)
+    def at(size: tuple[int, ...]) -> Plain:
+        module = private_copy(plain.module, device, hooks, plain.outside, share=True)
+        return dataclasses.replace(plain, module=module)
+
+    return lambda size: plain if size == own_size else at(size)
 
 
 def _stored_statistics(norm: Node) -> tuple[Tensor, Tensor]:
@@ -234,7 +277,12 @@ def _response(read: Reader, probe: Tensor) -> Response:
     outputs = {site: output.float() for site, output in read(x).items()}
     energies = [each.square().sum() / each.detach().abs().max() for each in outputs.values()]
     energy = torch.stack(energies).sum()
-    (gradient,) = torch.autograd.grad(energy + 0 * x.sum(), x)
+    try:
+        (gradient,) = torch.autograd.grad(energy + 0 * x.sum(), x)
+    except RuntimeError:
+        if isinstance(read, Program):
+            raise
+        gradient = 0 * probe  # As under reentrant checkpointing, which the program sees into.
     return {site: output.detach() for site, output in outputs.items()}, gradient.nan_to_num()
 
 

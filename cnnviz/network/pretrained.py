@@ -11,6 +11,7 @@ from torch import nn
 
 from cnnviz.errors import Error, first_line, nearest, require
 from cnnviz.network.checkpoints import Weights, renamed_for
+from cnnviz.spaces.framing import Preprocessing
 
 HUB_FILE = "model.safetensors"
 TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
@@ -19,7 +20,8 @@ TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
     """With `weights`, an architecture shaped to take them; without, the published weights."""
     import timm
-    from timm.data import ImageNetInfo, infer_imagenet_subset
+    from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
+    from torchvision.transforms import Compose
 
     if not name.startswith(TIMM_SOURCES):
         known = timm.list_pretrained() if "." in name else timm.list_models()
@@ -27,10 +29,10 @@ def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
         require(exists, f"There is no model {name!r}.{nearest(name, known)}")
     changes: dict[str, int] = {}
     if weights is None:
-        module = _fetched(name, lambda: _with_published_weights(name))
+        module = fetched(name, lambda: _with_published_weights(name))
     else:
-        module = _fetched(name, lambda: timm.create_model(name))
-        if changes := _changes(module, weights):
+        module = fetched(name, lambda: timm.create_model(name))
+        if changes := changed_ends(module, weights):
             module = timm.create_model(name, **changes)  # type: ignore[arg-type]
     config: Any = module.pretrained_cfg
     found = {"module": module, "shape": config["input_size"]}
@@ -38,6 +40,11 @@ def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
         found["shape"] = (changes["in_chans"], *config["input_size"][1:])
     else:
         found |= {"mean": config["mean"], "std": config["std"]}
+    # The last two steps make a tensor and normalize it.
+    options = timm.data.resolve_data_config({"input_size": found["shape"]}, model=module)
+    found["preprocessing"] = Preprocessing(Compose(create_transform(**options).transforms[:-2]))
+    if getattr(module, "num_classes", None) == 0:
+        found["task"] = "embedding"
     if "num_classes" not in changes:
         subset = infer_imagenet_subset(module)
         imagenet = ImageNetInfo(subset).label_descriptions() if subset else None
@@ -47,14 +54,14 @@ def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
 
 
 def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
-    from torchvision import models
+    from torchvision import models, transforms
 
     known = models.list_models(models)
     require(name in known, f"torchvision has no classifier {name!r}.{nearest(name, known)}")
     published = models.get_model_weights(name).DEFAULT
     labels = published.meta["categories"]
     if weights is None:
-        module = _fetched(name, lambda: models.get_model(name, weights=published, progress=False))
+        module = fetched(name, lambda: models.get_model(name, weights=published, progress=False))
     else:
         options = {}
         if name in ("googlenet", "inception_v3"):
@@ -62,11 +69,14 @@ def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
             has_aux = any("aux" in key.lower() for key in weights)
             options = {"aux_logits": has_aux, "transform_input": True, "init_weights": False}
         module = models.get_model(name, **options)
-        if classes := _changes(module, weights).get("num_classes"):
+        if classes := changed_ends(module, weights).get("num_classes"):
             module, labels = models.get_model(name, num_classes=classes, **options), None
     preprocessing = published.transforms()
+    resize = transforms.Resize(preprocessing.resize_size, preprocessing.interpolation)
+    crop = transforms.CenterCrop(preprocessing.crop_size)
     return {
         "module": module,
+        "preprocessing": Preprocessing(transforms.Compose([resize, crop])),
         "shape": (3, preprocessing.crop_size[0], preprocessing.crop_size[0]),
         "mean": preprocessing.mean,
         "std": preprocessing.std,
@@ -91,9 +101,9 @@ def _with_published_weights(name: str) -> nn.Module:
     return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
 
 
-def _changes(module: nn.Module, weights: Weights) -> dict[str, int]:
+def changed_ends(module: nn.Module, weights: Weights) -> dict[str, int]:
     """How the first and last layers of the weights differ from the module's."""
-    given = renamed_for(module, weights)
+    given, _ = renamed_for(module, weights)
     own = [(name, tensor) for name, tensor in module.state_dict().items() if tensor.ndim > 1]
     ends = {"in_chans": (*own[0], 1), "num_classes": (*own[-1], 0)}
     return {
@@ -105,7 +115,7 @@ def _changes(module: nn.Module, weights: Weights) -> dict[str, int]:
     }
 
 
-def _fetched(name: str, create: Callable[[], nn.Module]) -> nn.Module:
+def fetched(name: str, create: Callable[[], Any]) -> Any:
     try:
         return create()
     except Exception as error:

@@ -54,12 +54,11 @@ def weigh_gradient(output: Tensor, weights: Tensor | float) -> None:
         output.register_hook(lambda gradient: gradient * weights)
 
 
-def spotlight(output: Tensor, channel_dim: int, focus: float) -> Tensor:
+def spotlight(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
     """Weights for a map's positions: exp(-focus * r^2) with r = 1 at the edges, averaging 1."""
-    spread = torch.zeros((), device=output.device)
-    for dim in set(range(1, output.ndim)) - {channel_dim}:
-        extent = output.shape[dim]
-        offsets = (2 * torch.arange(extent, device=output.device) + 1) / extent - 1
-        spread = spread + offsets.square().view(-1, *[1] * (output.ndim - 1 - dim))
+    spread = torch.zeros((), device=device)
+    for dim, extent in enumerate(size):
+        offsets = (2 * torch.arange(extent, device=device) + 1) / extent - 1
+        spread = spread + offsets.square().view(-1, *[1] * (len(size) - 1 - dim))
     weights = (-focus * (spread - spread.min())).exp()
-    return (weights / weights.mean()).to(output.dtype)
+    return weights / weights.mean()

@@ -16,6 +16,7 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from cnnviz.errors import Error
 from cnnviz.network.plain import Plain, Site
 
 SHAPE_QUERIES = frozenset({"shape", "size", "numel", "nelement", "stride", "__len__"})
@@ -24,6 +25,12 @@ VALUE_QUERIES = frozenset(
     | {"equal", "allclose", "is_nonzero"}
 )
 COPIES = frozenset({"clone", "contiguous", "detach"})
+# They take only a shape or a type from their other tensors.
+BORROWERS = frozenset({"to", "type_as", "expand_as", "view_as", "reshape_as"})
+GLIMPSE = 4000
+
+#: A few values of each site's last sample, to compare one run with another.
+Glimpses = dict[Site, Tensor]
 
 
 @dataclass(eq=False)
@@ -37,11 +44,26 @@ class Node:
 
     @property
     def name(self) -> str:
-        return _name(self.op)
+        return name_of(self.op)
 
     @property
     def inputs(self) -> list["Node"]:
         return found(Node, (self.args, self.kwargs))
+
+    @property
+    def sources(self) -> list["Node"]:
+        """The inputs whose values count."""
+        name = self.name
+        if name.startswith("new_") or name.endswith("_like"):
+            return []
+        return found(Node, self.args[:1]) if name in BORROWERS else self.inputs
+
+    def before(self, passed: Collection[str]) -> "Node":
+        """The latest call on the way here that is none of these."""
+        node = self
+        while node.name in passed and len(node.sources) == 1:
+            node = node.sources[0]
+        return node
 
 
 @dataclass
@@ -55,6 +77,11 @@ class Trace:
     reads_values: bool = False
     #: A tensor was changed in a way that the graph does not show.
     hidden_writes: bool = False
+    #: Part of it runs under `no_grad`, in a checkpoint, or on detached tensors.
+    cuts_gradient: bool = False
+    #: How many nodes there were when each site's module returned.
+    returns: dict[Site, int] = field(default_factory=dict)
+    glimpses: Glimpses = field(default_factory=dict)
 
     @property
     def replayable(self) -> bool:
@@ -78,10 +105,37 @@ class Trace:
 
 def record(plain: Plain, x: Tensor, sites: Collection[Site] | None = None) -> Trace:
     """The graph up to the last of the sites, or of the whole model."""
-    recorder = _Recorder(x)
-    with torch.no_grad(), recorder:
+    recorder = _Recorder(x, keeps_glimpses=sites is None)
+    with torch.enable_grad(), recorder:  # Nothing asks for one, but a `no_grad` inside shows.
         plain.watch(x, recorder.mark, sites)
     return recorder.trace
+
+
+def glimpses_of(plain: Plain, x: Tensor) -> Glimpses:
+    seen: Glimpses = {}
+    plain.watch(x, lambda site, output: seen.update({site: _glimpse(output)}))
+    return seen
+
+
+def gives(plain: Plain, x: Tensor, expected: Glimpses) -> bool:
+    def is_close(one: Tensor, other: Tensor) -> bool:
+        if one.shape != other.shape or not one.numel():
+            return one.shape == other.shape
+        with torch.no_grad():
+            return not (one - other).abs().max() > 1e-3 * other.abs().max()
+
+    try:
+        actual = glimpses_of(plain, x)
+    except Error:
+        return False
+    return all(site in actual and is_close(actual[site], each) for site, each in expected.items())
+
+
+def _glimpse(output: Tensor) -> Tensor:
+    _, *sizes = output.shape or (1,)
+    side = round(GLIMPSE ** (1 / max(1, len(sizes))))
+    steps = (slice(extent // side // 2, None, extent // side | 1) for extent in sizes)
+    return (output[-1:, *steps] if output.ndim else output).to("cpu", torch.float32, copy=True)
 
 
 def depths_of(nodes: Sequence[Node]) -> dict[Node, int]:
@@ -105,34 +159,45 @@ def found(kind: type, arguments: Any) -> list[Any]:
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self, x: Tensor) -> None:
+    def __init__(self, x: Tensor, *, keeps_glimpses: bool) -> None:
         super().__init__()
+        self._keeps_glimpses = keeps_glimpses
         self.trace = Trace([])
         self._known = WeakIdKeyDictionary()
+        self._is_paused = False
         self._add(Node(torch.clone), x)
 
     def mark(self, site: Site, output: Tensor) -> None:
         if output in self._known:
             self.trace.sites[site] = self._known[output][0]
+            self.trace.returns[site] = len(self.trace.nodes)
+            if self._keeps_glimpses:
+                self._is_paused = True
+                self.trace.glimpses[site] = _glimpse(output)
+                self._is_paused = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if not any(tensor in self._known for tensor in found(Tensor, (args, kwargs))):
+        tensors = () if self._is_paused else found(Tensor, (args, kwargs))
+        if not any(tensor in self._known for tensor in tensors):
             return func(*args, **kwargs)
         node = Node(func, *replaced(Tensor, self._source, (args, kwargs)))
         node.kwargs = dict(node.kwargs)
         first = args[0] if args and isinstance(args[0], Tensor) else None
-        version = None if first is None else first._version
+        version = None if first is None else _version(first)
         output = func(*args, **kwargs)
+        self.trace.cuts_gradient |= node.name in ("detach", "data") or not torch.is_grad_enabled()
 
-        if first is not None and first._version != version:
+        if first is not None and _version(first) != version:
             self._add(self._made_pure(node), first)
+            if (base := first._base) is not None and base.is_contiguous():
+                self._write_through(node, first, base)
         elif (
             first is not None and first in self._known and (output is first or node.name in COPIES)
         ):
-            self._known[output] = (node.args[0], output._version)
+            self._known[output] = (node.args[0], _version(output))
         else:
             self._note(node, output)
         return output
@@ -152,16 +217,25 @@ class _Recorder(TorchFunctionMode):
                 if isinstance(tensor, Tensor):
                     self._add(Node(operator.getitem, (node, index)), tensor)
 
+    def _write_through(self, node: Node, view: Tensor, base: Tensor) -> None:
+        """Keeps the graph connected. Its offsets hold for no other shape, so it is not replayed."""
+        where = view.shape, view.stride(), view.storage_offset() - base.storage_offset()
+        before = self._known[base][0] if base in self._known else base
+        # After a reshape, the view is all of its base, and the model has no more use for that.
+        if view.numel() < base.numel() or base not in self._known:
+            self._add(Node(torch.as_strided_scatter, (before, node, *where)), base)
+            self.trace.hidden_writes = True
+
     def _add(self, node: Node, output: Tensor) -> None:
         node.shape = tuple(output.shape)
         self.trace.nodes.append(node)
-        self._known[output] = (node, output._version)
+        self._known[output] = (node, _version(output))
 
     def _source(self, tensor: Tensor) -> Node | Tensor:
         if tensor not in self._known:
             return tensor
         node, version = self._known[tensor]
-        self.trace.hidden_writes |= version != tensor._version  # Written through another view.
+        self.trace.hidden_writes |= version != _version(tensor)  # Written through another view.
         return node
 
     def _made_pure(self, node: Node) -> Node:
@@ -175,6 +249,10 @@ class _Recorder(TorchFunctionMode):
         return node
 
 
-def _name(op: Any) -> str:
+def _version(tensor: Tensor) -> int:
+    return 0 if tensor.is_inference() else tensor._version
+
+
+def name_of(op: Any) -> str:
     name = getattr(op, "__name__", "")
     return op.__self__.__name__ if name == "__get__" else name  # A property, such as `shape`.

@@ -1,78 +1,185 @@
-"""Picks layers for those who name none, on any network."""
+"""Picks layers for those who name none, on any network. Every default layer is chosen here."""
 
 import math
 import operator
+from collections.abc import Sequence
 
 from cnnviz.errors import require
-from cnnviz.network.layers import Layer
+from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model
 
 # Coarser maps than this keep too little of where things are.
 COARSEST_STRIDE = 16
 FEWEST_STAGES = 4
+# A map with fewer positions than this along each side cannot say where anything is.
+COARSEST_MAP = 5
+
+#: The layers that were asked about. None stands for the model's output.
+Targets = Sequence[Layer] | None
 
 
-def maps(model: Model) -> list[Layer]:
-    """The learned layers that lie over the input, in order."""
-    return [
+def maps(model: Model, targets: Targets = None) -> list[Layer]:
+    """The learned layers that lie over the input, on the way to the targets, in order."""
+    targets = _or_output(model, targets)
+    found = [
         layer
         for layer in model.layers
-        if layer.depth and layer.strides and math.prod(layer.size) > 1
+        if layer.depth and layer.strides and any(map(layer.leads_to, targets))
     ]
+    # Pooling along one axis leaves a map of the others, which says less.
+    most = max(map(_axes, found), default=0)
+    return [layer for layer in found if _axes(layer) == most]
+
+
+def main_maps(model: Model, targets: Targets = None) -> list[Layer]:
+    """The maps that everything passes through: a block's output, not a branch inside it."""
+    trunk = model.graph.trunk(_or_output(model, targets))
+    return [layer for layer in maps(model, targets) if layer.order in trunk]
+
+
+def levels(
+    model: Model, coarsest: float = COARSEST_STRIDE, targets: Targets = None
+) -> list[list[Layer]]:
+    """The network's main feature maps, grouped by resolution, finest first.
+
+    Where skips pass round a whole resolution, as in a U-Net, all of its maps count. Where a level
+    has any, only those that follow a non-linearity or a join are kept.
+    """
+    found, main = maps(model, targets), main_maps(model, targets)
+    require(found, f"{model.name} has no feature maps to choose from. Name a layer.")
+    covered = {max(layer.strides) for layer in main}
+    skipped = [each for each in found if max(each.strides) not in covered and each.is_feature]
+    distinct: dict[int, Layer] = {}
+    for layer in sorted(main + skipped or found, key=_order):
+        distinct[layer.order] = min(distinct.get(layer.order, layer), layer, key=_obscurity)
+    by_stride: dict[int, list[Layer]] = {}
+    for layer in distinct.values():
+        by_stride.setdefault(max(layer.strides), []).append(layer)
+    limit = max(min(by_stride), coarsest)
+    wanted = [group for stride, group in sorted(by_stride.items()) if stride <= limit]
+    shaped = [kept for group in wanted if (kept := [each for each in group if each.is_feature])]
+    return shaped or wanted
+
+
+def stages(model: Model, targets: Targets = None) -> list[Layer]:
+    """A few maps that tell the story of the network: the last at each resolution.
+
+    A network with few resolutions is sampled by depth instead.
+    """
+    groups = levels(model, math.inf, targets) if maps(model, targets) else []
+    everything = sorted((layer for group in groups for layer in group), key=_order)
+    chosen = [group[-1] for group in groups]
+    if len(groups) < FEWEST_STAGES:
+        chosen += everything[:: -math.ceil(len(everything) / FEWEST_STAGES) or 1]
+    return [layer for layer in everything if layer in chosen]
+
+
+def stage_before(model: Model, layer: Layer, preferred: Sequence[Layer]) -> Layer | None:
+    """The last of `preferred` that the layer is computed from, or else the last such stage."""
+    for candidates in (preferred, stages(model), stages(model, [layer])):
+        if before := [each for each in candidates if _precedes(each, layer)]:
+            return max(before, key=_order)
+    return None
+
+
+def dream_layer(model: Model) -> Layer:
+    """One that sees parts of objects."""
+    deepest = levels(model)[-1]
+    return deepest[(len(deepest) - 1) // 2]
+
+
+def style_layers(model: Model) -> tuple[list[Layer], Layer]:
+    """For style, each resolution's first map; for content, the last but one's second."""
+    found = levels(model)
+    middle = found[-2] if len(found) > 2 else found[-1]
+    return [level[0] for level in found], middle[min(1, len(middle) - 1)]
+
+
+def last_map(model: Model, targets: Sequence[Layer]) -> Layer | None:
+    """The last main map whose positions count for the targets, which may be one of them."""
+    found = _reaching(model, maps(model, targets), targets)
+    main = main_maps(model, targets)
+    preferred = [each for each in found if each in main or each in targets]
+    return next(reversed(preferred or found), None)
+
+
+def cam_layers(model: Model, targets: Sequence[Layer], is_local: bool) -> tuple[list[Layer], bool]:
+    """Where Grad-CAM looks, and whether each position there keeps its own gradient.
+
+    That is the last map before the targets, but one place has to be seen from further back to show
+    anything. Where branches never join as maps, as in a text network, each has its own.
+    """
+    before = _reaching(model, maps(model, targets), targets)
+    require(before, "Grad-CAM needs a feature map before the unit. Try --method integrated.")
+    main = [each for each in main_maps(model, targets) if each in before]
+    if is_local:
+        half = max(each.footprint for each in targets) / 2
+        halfway = [each for each in main if each.footprint <= half and each.is_feature]
+        return halfway[-1:] or (main or before)[:1], True
+    chosen = [each for each in before if each in targets][-1:]
+    if not chosen:
+        features = [each for each in main or before if each.is_feature] or main or before
+        deepest = {each.order: each for each in features if each.depth == features[-1].depth}
+        chosen = features[-1:] if main else list(deepest.values())
+        chosen = [_best_name(each, before) for each in chosen]
+    if max(chosen[0].size) < COARSEST_MAP:
+        earlier = [each for each in stages(model, targets) if _precedes(each, chosen[0])]
+        if fine := [each for each in earlier if max(each.size) >= COARSEST_MAP]:
+            return fine[-1:], True
+    return chosen, False
 
 
 def is_late(model: Model, layer: Layer) -> bool:
     """Whether a unit here stands for a whole input: it has no map, or the last and all in view."""
     if math.prod(layer.size) == 1:
         return True
-    field, size = layer.receptive_field, model.space.size
+    field, size, found = layer.receptive_field, model.space.size, maps(model)
     sees_all = isinstance(field, str) or all(map(operator.ge, field, size))
-    coarsest = max((max(each.strides) for each in maps(model)), default=0)
-    return sees_all and coarsest > 1 and max(layer.strides, default=0) == coarsest
+    coarsest = max((max(each.strides) for each in found), default=0)
+    # A transformer has one resolution and sees all from its first block on.
+    is_deep = 2 * layer.depth > max((each.depth for each in found), default=0)
+    return sees_all and is_deep and coarsest > 1 and max(layer.strides, default=0) == coarsest
 
 
 def pools_globally(model: Model) -> bool:
     """False if the head has weights for each place in the last map, as after a flatten."""
-    last = next((layer for layer in reversed(maps(model)) if layer.on_trunk), None)
-    heads = (each for each in model.layers if last and each.footprint > last.footprint)
-    head = next((layer for layer in heads if layer.parameters), None)
-    return not (last and head) or head.parameters < math.prod(last.shape) * head.channels
+    if not (main := main_maps(model)):
+        return True
+    heads = (each for each in model.layers if _precedes(main[-1], each) and each.parameters)
+    head = next(heads, None)
+    return head is None or head.parameters < math.prod(main[-1].shape) * head.channels
 
 
-def stages(model: Model) -> list[Layer]:
-    """A few maps that tell the story of the network: the last at each resolution.
-
-    A network with few resolutions is sampled by depth instead.
-    """
-    groups = levels(model, math.inf) if maps(model) else []
-    everything = [layer for group in groups for layer in group]
-    if len(groups) >= FEWEST_STAGES:
-        return [group[-1] for group in groups]
-    ends = {group[-1] for group in groups}
-    spaced = everything[:: -math.ceil(len(everything) / FEWEST_STAGES) or 1]
-    return [layer for layer in everything if layer in ends or layer in spaced]
+def _or_output(model: Model, targets: Targets) -> Sequence[Layer]:
+    if targets is not None:
+        return targets
+    if model.has_head and model.graph.outputs:
+        return [model.layer(LOGITS)]
+    return [layer for layer, _ in model.graph.outputs.values()] or model.layers[-1:]
 
 
-def levels(model: Model, coarsest: float = COARSEST_STRIDE) -> list[list[Layer]]:
-    """The network's main feature maps, grouped by resolution, finest first.
+def _reaching(model: Model, layers: Sequence[Layer], targets: Sequence[Layer]) -> list[Layer]:
+    return [each for each in layers if any(model.graph.grid_reaches(each, t) for t in targets)]
 
-    They are the ones that everything passes through: a block's output, not a branch inside it.
-    Where a level has any, only those that follow a non-linearity or a join are kept.
-    """
-    found = maps(model)
-    require(found, f"{model.name} has no feature maps to choose from. Name a layer.")
-    distinct: dict[int, Layer] = {}
-    for layer in [layer for layer in found if layer.on_trunk] or found:
-        # Names that took equally long to reach are names of one tensor.
-        distinct[layer.footprint] = min(distinct.get(layer.footprint, layer), layer, key=_obscurity)
-    by_stride: dict[int, list[Layer]] = {}
-    for layer in distinct.values():
-        by_stride.setdefault(max(layer.strides), []).append(layer)
-    finest = min(by_stride)
-    wanted = [group for stride, group in by_stride.items() if stride <= max(finest, coarsest)]
-    shaped = [kept for group in wanted if (kept := [each for each in group if each.is_feature])]
-    return shaped or wanted
+
+def _best_name(layer: Layer, among: Sequence[Layer]) -> Layer:
+    """The outermost module that returns just this tensor, before anything has used it."""
+    names = [each for each in among if each.order == layer.order]
+    return [names[0], *(each for each in names if not (each.is_spent or each.site.part))][-1]
+
+
+def _precedes(layer: Layer, other: Layer) -> bool:
+    return layer.order < other.order and layer.leads_to(other)
+
+
+def _axes(layer: Layer) -> int:
+    return sum(span is not None for span in layer.spans)
+
+
+def _order(layer: Layer) -> int:
+    return layer.order
 
 
 def _obscurity(layer: Layer) -> tuple[bool, int]:
-    return layer.kind in ("Sequential", "Identity"), layer.name.count(".")
+    is_alias = layer.is_spent or bool(layer.site.part) or layer.kind in ("Sequential", "Identity")
+    return is_alias, layer.name.count(".")

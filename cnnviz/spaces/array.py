@@ -1,5 +1,6 @@
 """Inputs that are not pictures: signals, volumes, and maps of many channels."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from cnnviz.media.heat import overlaid
 from cnnviz.media.pixels import to_pixels
 from cnnviz.media.sketches import mosaic, traces
 from cnnviz.spaces.base import PerChannel, Space, Subject
+from cnnviz.spaces.framing import note
 
 MOST_TRACES = 12
 
@@ -66,6 +68,9 @@ class Array(Space):
             f"The input leaves the valid range, {self.low:g} to {self.high:g}. Widen it with "
             "--range (value_range= in Python).",
         )
+        if x.shape[1:] != tuple(size):
+            _require_order(x.shape[1:], size)
+            note(f"resampled to {shape_text(size)}")
         return resized(x[None], size)[0].clamp(0, 1)
 
     def read_mask(self, source: Any, size: Sequence[int]) -> Tensor:
@@ -106,3 +111,20 @@ class Array(Space):
             f"{shape_text(self.shape)}, channels first.",
         )
         return values
+
+
+def _require_order(given: Sequence[int], wanted: Sequence[int]) -> None:
+    """Refuses axes that would have the model's proportions in another order."""
+
+    def distortion(size: Sequence[int]) -> float:
+        factors = [have / want for have, want in zip(size, wanted, strict=True)]
+        return max(factors) / min(factors)
+
+    best = min(itertools.permutations(given), key=distortion)
+    is_permuted = sorted(given) == sorted(wanted) or distortion(given) > 1.5 * distortion(best) ** 2
+    require(
+        not is_permuted,
+        f"An array of {shape_text(given)} seems to have its axes in another order than the "
+        f"model's {shape_text(wanted)}. Transpose it to {shape_text(best)}, or if the order is "
+        "right, resample it to the model's size.",
+    )

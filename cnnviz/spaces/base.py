@@ -78,6 +78,15 @@ class Space(ABC):
     def size(self) -> tuple[int, ...]:
         return self.shape[1:]
 
+    def preparing(self, fit: str | None, invert: bool | None) -> "Space":
+        """This space, reading its inputs as a user has asked."""
+        require(fit is None and not invert, f"fit and invert are for pictures, not a {self.noun}.")
+        return self
+
+    def preparation(self) -> dict[str, Any]:
+        """What was asked of `preparing`, for the record."""
+        return {}
+
     def normalization(self) -> tuple[Tensor, Tensor]:
         """The gain and offset that take values in 0..1 to what the model expects."""
         column = (-1, *[1] * len(self.size))
@@ -146,9 +155,9 @@ class Space(ABC):
         """An input with nothing in it."""
         return torch.full((self.channels, *size), self.blank)
 
-    def random(self, size: Sequence[int]) -> Tensor:
+    def random(self, size: Sequence[int], generator: torch.Generator) -> Tensor:
         """A valid input of noise."""
-        return self.valid(torch.rand(self.channels, *size))
+        return self.valid(torch.rand(self.channels, *size, generator=generator))
 
     def occluder(self, size: Sequence[int], across: int) -> tuple[int, ...]:
         """The size of the window to blank, when about this many should fit across the input."""

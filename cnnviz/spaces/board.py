@@ -83,8 +83,9 @@ class Board(Discrete):
     def start(self, size: Sequence[int], dice: Dice) -> Tensor:
         return 0 * dice.uniform(*self.shape).abs()
 
-    def random(self, size: Sequence[int]) -> Tensor:
-        return self.valid(torch.rand(self.shape) * torch.tensor([0.65, 0.65, 0, 0]).view(4, 1, 1))
+    def random(self, size: Sequence[int], generator: torch.Generator) -> Tensor:
+        noise = torch.rand(self.shape, generator=generator)
+        return self.valid(noise * torch.tensor([0.65, 0.65, 0, 0]).view(4, 1, 1))
 
     def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
         """Empty, black, white or, at the few points where that promises most, just played."""

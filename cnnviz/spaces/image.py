@@ -1,18 +1,22 @@
 """Grey and colour pictures."""
 
+import copy
 from collections.abc import Collection, Sequence
 from typing import Any
 
+import torch
 from PIL import ImageOps
 from PIL.Image import Image as Picture
 from PIL.Image import Resampling
 from torch import Tensor
 
-from cnnviz.errors import require, shape_text
+from cnnviz.choices import FITS
+from cnnviz.errors import require, require_choice, shape_text
 from cnnviz.media.folders import picture_suffixes
 from cnnviz.media.pixels import to_picture, to_pixels
-from cnnviz.media.reading import PictureLike, opaque, read_picture
+from cnnviz.media.reading import MARK, PictureLike, opaque, read_picture
 from cnnviz.spaces.base import PerChannel, Space, Subject
+from cnnviz.spaces.framing import Preprocessing, fitted, note, noting_changes
 
 LARGEST_INK = 64
 # A model whose pictures average this bright was trained on dark ink on white.
@@ -27,6 +31,10 @@ class Image(Space):
     """8-bit pictures of one or three channels, as values in 0..1."""
 
     noun = "picture"
+    #: One of `choices.FITS`. Without it, the model's own `preprocessing` if it has any, or a crop.
+    fit: str | None = None
+    invert: bool | None = None
+    preprocessing: Preprocessing | None = None
 
     def __init__(
         self, shape: Sequence[int], mean: PerChannel | None = None, std: PerChannel | None = None
@@ -80,10 +88,36 @@ class Image(Space):
     def size_of(self, source: PictureLike) -> tuple[int, ...]:
         return read_picture(source).size[::-1]
 
+    def preparing(self, fit: str | None, invert: bool | None) -> "Image":
+        if fit is None and invert is None:
+            return self
+        if fit is not None:
+            require_choice("fit", fit, FITS)
+        changed = copy.copy(self)
+        changed.fit, changed.invert = fit or self.fit, self.invert if invert is None else invert
+        return changed
+
+    def preparation(self) -> dict[str, Any]:
+        asked = {"fit": self.fit, "invert": self.invert}
+        return {name: value for name, value in asked.items() if value is not None}
+
     def read(self, source: PictureLike, size: Sequence[int]) -> Tensor:
-        """Scaled to cover `size`, then cropped about the centre."""
-        picture = read_picture(source, at_least=3 * max(size) // 2)
-        return self.pixels(covering(picture, size, Resampling.BICUBIC))
+        is_published = self._is_published_at(size)
+        # Decoding at a reduced size is far faster, but not what a model's library does.
+        picture = read_picture(source, at_least=None if is_published else self._enough(size))
+        is_at_size = picture.size[::-1] == tuple(size)
+        if is_at_size and MARK in picture.info:
+            return self.pixels(picture)  # One of cnnviz's results, just as the model saw it.
+        if is_published and is_at_size and torch.is_tensor(source):
+            return self.pixels(self.preparing("crop", None).framed(opaque(picture), size))
+        return self.pixels(self.framed(opaque(picture), size))
+
+    def framed(self, picture: Picture, size: Sequence[int]) -> Picture:
+        """An RGB picture as the model is to see it."""
+        if self.invert:
+            note("inverted")
+            picture = ImageOps.invert(picture)
+        return self._fitted(picture, size)
 
     def pixels(self, picture: Picture) -> Tensor:
         """Transparency is composed on white, and a grey model gets the brightness."""
@@ -93,22 +127,31 @@ class Image(Space):
         """White selects. So does whatever is opaque, in a mask that has transparency."""
         mask = read_picture(source)
         weights = mask.getchannel("A") if mask.mode == "RGBA" else mask.convert("L")
-        return to_pixels(covering(weights, size, Resampling.BOX))
+        is_framed = weights.size[::-1] == tuple(size) and torch.is_tensor(source)
+        with noting_changes():  # They are the picture's, and said of that.
+            if self.preprocessing and self._is_published_at(size) and not is_framed:
+                return to_pixels(self.preprocessing(weights.convert("RGB")).convert("L"))
+            return to_pixels(fitted(weights, size, self.fit or "crop", Resampling.BOX, [0]))
 
     def draw(self, value: Tensor) -> Picture:
-        return to_picture(value)
+        picture = to_picture(value)
+        picture.info[MARK] = ""
+        return picture
 
     def mark(self, value: Tensor, box: Sequence[slice]) -> Picture:
         dimmed = 0.3 * value.mean(0).expand_as(value) + 0.15
         dimmed[:, *box] = value[:, *box]
         return to_picture(dimmed)
 
+    def _fitted(self, picture: Picture, size: Sequence[int]) -> Picture:
+        if self.preprocessing and self._is_published_at(size):
+            return self.preprocessing(picture)
+        ground = [self.blank] if self.is_ink else self.mean
+        return fitted(picture, size, self.fit or "crop", Resampling.BICUBIC, ground)
 
-def covering(
-    picture: Picture, size: Sequence[int], method: Resampling = Resampling.LANCZOS
-) -> Picture:
-    """The picture at this size, cropped about the centre if its shape is not merely rounded."""
-    height, width = size
-    if abs(picture.width * height - picture.height * width) <= max(picture.size):
-        return picture.resize((width, height), method)
-    return ImageOps.fit(picture, (width, height), method)
+    def _is_published_at(self, size: Sequence[int]) -> bool:
+        return bool(self.preprocessing) and self.fit is None and tuple(size) == self.size
+
+    def _enough(self, size: Sequence[int]) -> int:
+        """The least side at which a picture need be decoded."""
+        return 3 * max(size) // 2

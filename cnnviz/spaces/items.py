@@ -1,7 +1,7 @@
 """Real inputs, named first and read only when they are wanted."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -11,6 +11,8 @@ class Item:
     name: str
     #: Gives what `Space.read` takes.
     source: Callable[[], Any]
+    #: What reading it did to it, once it has been read.
+    changes: list[str] = field(default_factory=list, compare=False)
 
 
 def held(value: Any) -> Callable[[], Any]:

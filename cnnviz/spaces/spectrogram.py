@@ -17,6 +17,7 @@ from cnnviz.media.heat import heat_picture, overlaid
 from cnnviz.media.pixels import to_picture
 from cnnviz.spaces.array import Array
 from cnnviz.spaces.base import Subject
+from cnnviz.spaces.framing import note
 
 ROUNDS, MOMENTUM = 48, 0.95
 
@@ -88,6 +89,8 @@ class Spectrogram(Array):
         samples = F.pad(values.flatten(), (0, max(0, self._length - values.numel())))
         energy = F.pad(samples.double().square().cumsum(0), (1, 0))
         first = int((energy[self._length :] - energy[: -self._length]).argmax())
+        if len(samples) > self._length:
+            note(f"cut to its loudest {self._length / self.rate:.2g} s")
         return self._of_samples(samples[first : first + self._length])
 
     def samples(self, value: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import itertools
 import math
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -17,6 +17,7 @@ from torch.utils.data import DataLoader
 from cnnviz.errors import Error, first_line, require
 from cnnviz.spaces.base import Space
 from cnnviz.spaces.datasets import is_indexed, items_in
+from cnnviz.spaces.framing import noting_changes
 from cnnviz.spaces.items import Item
 
 Batch = tuple[list[Item], Tensor]
@@ -33,6 +34,7 @@ class Stream:
         data = data.dataset if isinstance(data, DataLoader) else data
         self.data, self.space, self.size = data, space, size or space.size
         self.problems: list[str] = []
+        self._changes: Counter[str] = Counter()
         self.is_path = isinstance(data, str | os.PathLike)
         self.name = Path(data).resolve().name if self.is_path else type(data).__name__
         #: None for a dataset that can only be iterated.
@@ -45,7 +47,20 @@ class Stream:
             )
 
     def read(self, item: Item) -> Tensor:
-        return self.space.read(item.source(), self.size)
+        with noting_changes() as changes:
+            x = self.space.read(item.source(), self.size)
+        item.changes[:] = changes
+        return x
+
+    @property
+    def changes(self) -> list[str]:
+        """What reading did to the data so far, and to how many inputs."""
+        if self.total == 1:
+            return list(self._changes)
+        kinds: Counter[str] = Counter()
+        for change, count in self._changes.items():
+            kinds[change.partition(" to ")[0]] += count
+        return [f"{count:,} {kind}" for kind, count in kinds.items()]
 
     def sample(self, count: int) -> Tensor:
         """At most `count` inputs, spread evenly over the data."""
@@ -59,7 +74,7 @@ class Stream:
 
     def batches(self, size: int, items: Iterator[Item] | None = None) -> Iterator[Batch]:
         """Of all the data, or of some items of it."""
-        items = items or items_in(self.data, self.space)
+        is_all, items = items is None, items or items_in(self.data, self.space)
         readers, found = min(MOST_READERS, torch.get_num_threads()), False
         pending: deque[Future[_Chunk]] = deque()
         pool = ThreadPoolExecutor(readers)
@@ -71,6 +86,7 @@ class Stream:
                     break
                 good, x, problems = pending.popleft().result()
                 self.problems += problems
+                self._changes.update(change for item in good if is_all for change in item.changes)
                 if good:
                     found = True
                     yield good, x

@@ -20,6 +20,7 @@ from cnnviz.media.words import written
 from cnnviz.media.writing import replacing
 from cnnviz.spaces.base import Caller, call_plainly
 from cnnviz.spaces.discrete import Discrete
+from cnnviz.spaces.framing import note
 from cnnviz.spaces.items import Item, failed, held
 
 PAD, UNKNOWN = "<pad>", "<unk>"
@@ -87,8 +88,7 @@ class Tokens(Discrete):
     def indices(self, text: str) -> Tensor:
         """(length,). Words that are unknown, with no token for that, are left out."""
         known = (self._index.get(word, self._unknown) for word in self._tokenize(text))
-        found = [index for index in known if index is not None][: self.size[0]]
-        return torch.tensor(found + [self._pad] * (self.size[0] - len(found)))
+        return self._at_length([index for index in known if index is not None])
 
     def text(self, value: Tensor) -> str:
         """The words that one of a result's `inputs` stands for."""
@@ -155,8 +155,9 @@ class Tokens(Discrete):
         drawn[:, self._phrase :] = self._pad
         return self._vectors(drawn)
 
-    def random(self, size: Sequence[int]) -> Tensor:
-        return self._vectors(torch.multinomial(self._is_word.float(), self.size[0], True))
+    def random(self, size: Sequence[int], generator: torch.Generator) -> Tensor:
+        chances = self._is_word.float()
+        return self._vectors(torch.multinomial(chances, self.size[0], True, generator=generator))
 
     def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
         """At each place, the words furthest up the slope that no earlier phrase used."""
@@ -206,10 +207,7 @@ class Tokens(Discrete):
                 ((source >= 0) & (source < len(self.vocabulary))).all(),
                 "An index is outside the vocabulary.",
             )
-            kept = source.cpu().long()[: self.size[0]]
-            return self._vectors(
-                nn.functional.pad(kept, (0, self.size[0] - len(kept)), value=self._pad)
-            )
+            return self._vectors(self._at_length(source.tolist()))
         return self._checked(source)
 
     def describe(self, value: Tensor) -> dict[str, Any]:
@@ -227,6 +225,12 @@ class Tokens(Discrete):
         with replacing(path) as file:
             file.write("".join(f"{self.text(value)}\n" for value in values).encode())
         return path
+
+    def _at_length(self, indices: list[int]) -> Tensor:
+        (length,) = self.size
+        if any(index != self._pad for index in indices[length:]):
+            note(f"cut to its first {length} words")
+        return torch.tensor(indices[:length] + [self._pad] * (length - len(indices)))
 
     def _is_file(self, source: Any) -> bool:
         is_named = type(source) is str and Path(source).suffix.lower() in self.suffixes()

@@ -13,6 +13,7 @@ from torch import nn
 from cnnviz.errors import damaged, require
 from cnnviz.media.writing import PathLike, replacing
 from cnnviz.spaces import Board, Spectrogram, Tokens
+from cnnviz.spaces.digits import Digits
 from cnnviz.zoo.networks import ARCHITECTURES
 
 FORMAT = 1
@@ -38,6 +39,7 @@ class Description:
 
     def model_arguments(self, module: nn.Module) -> dict[str, Any]:
         found: dict[str, Any] = {"module": module.eval(), "labels": self.labels}
+        found["task"] = "multiclass"
         options = {key: value for key, value in self.space.items() if key != "kind"}
         match self.space.get("kind"):
             case "board":
@@ -47,6 +49,8 @@ class Description:
             case "tokens":
                 embedding: Any = module.embedding
                 return found | {"space": Tokens(options["vocabulary"], embedding, self.shape[1])}
+        if self.architecture == "digits" and self.mean[0] < 0.5:
+            return found | {"space": Digits(self.shape, self.mean, self.std)}
         described = {name: getattr(self, name) for name in ("shape", "mean", "std")}
         return found | described
 

@@ -49,7 +49,7 @@ def test_the_change_is_the_least_that_does_it():
     """Each level adds 1.2 to the logit, and 99% needs 4.6: four levels."""
     signs = torch.tensor([1.0, -1.0]).repeat(32).view(1, 8, 8)
     start = torch.full((1, 8, 8), 128 / 255)
-    result = viz.fool(template_model(signs * 1.2 * 255 / 64), 0, start)
+    result = viz.fool(template_model(signs * 1.2 * 255 / 64, task="binary"), 1, start)
     assert result.fooled == [True]
     torch.testing.assert_close(result.confidences, torch.tensor([4.8]).sigmoid())
     torch.testing.assert_close(result.inputs[0], start + signs * 4 / 255)

@@ -294,7 +294,7 @@ CALLS = {
 def test_every_call_gives_the_same_however_the_model_is_written(call):
     expected = CALLS[call](viz.Model(Variant(Variant.logits), SHAPE))
     for kind, (forward, options) in FORWARDS.items():
-        if kind != "frozen trunk":
+        if (kind, call) not in {("sigmoid", "activations"), ("frozen trunk", "invert")}:
             actual = CALLS[call](viz.Model(Variant(forward), SHAPE, **options))
             torch.testing.assert_close(actual, expected, atol=1e-4, rtol=1e-3, msg=kind)
 

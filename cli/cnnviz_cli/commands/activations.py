@@ -10,6 +10,11 @@ Examples:
   cnnviz activations cat.jpg -m resnet50
   cnnviz activations cat.jpg -m resnet50 --layer layer2.3 --count 64
 """
+MEASURES = {
+    "probability": ("Likeliest", ".1%"),
+    "share of the area": ("By area", ".1%"),
+    "value": ("Outputs", ".4g"),
+}
 
 
 @click.command(epilog=EXAMPLES)
@@ -27,5 +32,6 @@ def activations(image: str, quiet: bool | None, **chosen: Any) -> None:
     model = session.load_model(chosen)
     found = outputs.save(lambda: viz.activations(model, image, **session.given(chosen)))
     if found.predictions:
-        top = ", ".join(f"{name} {share:.1%}" for name, share in found.predictions)
-        session.Reporter(quiet).say(f"Likeliest: {top}")
+        lead, style = MEASURES[found.settings["measure"]]
+        top = ", ".join(f"{name} {amount:{style}}" for name, amount in found.predictions)
+        session.Reporter(quiet).say(f"{lead}: {top}")

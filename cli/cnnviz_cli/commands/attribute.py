@@ -25,6 +25,7 @@ Examples:
     help=f"{', '.join(ATTRIBUTIONS)} or all. Several go side by side. Default: the first.",
 )
 @options.option("--cam-layer", metavar="NAME", help="Where Grad-CAM looks. Default: the last map.")
+@options.file("--region", help="For a segmenter, a mask that is white where the class counts.")
 @options.output
 @options.seed
 @options.device

@@ -175,7 +175,9 @@ function command(layer, unit, kind) {
     return `viz.maximize(model, viz.${what}, ${steps ? `steps=${steps}` : `quality="${quality}"`}, seed=${seed})`;
   }
   const quoted = (word) => (/^[\w.,:@/=+-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
-  const what = layer.is_classes ? ["--class", unit] : ["--layer", layer.name, `--${kind.toLowerCase()}`, unit];
+  // On the command line a number is a name first.
+  const named = model.classes.some((name, index) => /^\d+$/.test(name) && +name !== index);
+  const what = layer.is_classes ? ["--class", named ? nameOf(layer, unit) : unit] : ["--layer", layer.name, `--${kind.toLowerCase()}`, unit];
   const words = [...model.arguments, ...what, ...(steps ? ["--steps", steps] : ["--quality", quality]), "--seed", seed];
   return `cnnviz maximize ${words.map(String).map(quoted).join(" ")}`;
 }

@@ -1,0 +1,93 @@
+"""Brings a picture to a model's size, and notes what that did to it."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image, ImageOps
+from PIL.Image import Image as Picture
+from PIL.Image import Resampling
+
+_CHANGES: ContextVar[list[str] | None] = ContextVar("changes", default=None)
+
+
+@contextmanager
+def noting_changes() -> Iterator[list[str]]:
+    """Lists what reading did to the inputs meanwhile, such as "cropped to the middle 67%"."""
+    token = _CHANGES.set(changes := list[str]())
+    try:
+        yield changes
+    finally:
+        _CHANGES.reset(token)
+
+
+def note(change: str) -> None:
+    if (changes := _CHANGES.get()) is not None and change not in changes:
+        changes.append(change)
+
+
+def recorded(changes: Sequence[str]) -> dict[str, list[str]]:
+    """The changes as a result's settings hold them."""
+    return {"prepared": list(changes)} if changes else {}
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """A published model's own resizing and cropping, as its library does them."""
+
+    apply: Callable[[Picture], Picture]
+
+    def __call__(self, picture: Picture) -> Picture:
+        kept, squashes = self._habits
+        framed = self.apply(picture)
+        _note_shape(picture.size, framed.size, "squash" if squashes else "crop", kept)
+        return framed
+
+    @functools.cached_property
+    def _habits(self) -> tuple[float, bool]:
+        """The share of the area that it keeps at best, and whether it squashes, from two ramps."""
+        down, across = np.mgrid[0:255:512j, 0:255:1024j].round().astype(np.uint8)
+        framed = np.asarray(self.apply(Image.fromarray(np.dstack([down, across, down]))))
+        tall, wide = (np.ptp(framed[..., channel]) / 255 for channel in (0, 1))
+        return min(1.0, float(tall) ** 2), bool(wide > 0.9 * tall)
+
+
+def fitted(
+    picture: Picture, size: Sequence[int], fit: str, method: Resampling, ground: Sequence[float]
+) -> Picture:
+    """`ground` is the colour to pad with, in 0..1."""
+    height, width = size
+    _note_shape(picture.size, (width, height), fit)
+    if fit == "crop":
+        return covering(picture, size, method)
+    if fit == "squash":
+        return picture.resize((width, height), method)
+    factor = min(width / picture.width, height / picture.height)
+    inner = picture.resize([max(1, round(side * factor)) for side in picture.size], method)
+    bands = len(picture.getbands())
+    colour = tuple(round(255 * max(0, level)) for level in [*ground] * bands)[:bands]
+    padded = Image.new(picture.mode, (width, height), colour)
+    padded.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
+    return padded
+
+
+def covering(
+    picture: Picture, size: Sequence[int], method: Resampling = Resampling.LANCZOS
+) -> Picture:
+    """The picture at this size, cropped about the centre if its shape is not merely rounded."""
+    height, width = size
+    if abs(picture.width * height - picture.height * width) <= max(picture.size):
+        return picture.resize((width, height), method)
+    return ImageOps.fit(picture, (width, height), method)
+
+
+def _note_shape(before: Sequence[int], after: Sequence[int], fit: str, kept: float = 1) -> None:
+    ratio = before[0] * after[1] / (before[1] * after[0])
+    overlap = min(ratio, 1 / ratio)
+    if fit != "crop" and overlap < 0.99:
+        note("squashed" if fit == "squash" else "padded")
+    if (kept := kept * (overlap if fit == "crop" else 1)) < 0.99:
+        note(f"cropped to the middle {kept:.0%}")
