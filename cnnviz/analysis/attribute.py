@@ -88,7 +88,7 @@ class Attribution(Finding):
         left_out = len(self.evidence) // across - len(rows)
         title = "Where the evidence lies\nA lower deletion score is a truer map."
         if layers := self.settings.get("cam_layers"):
-            title += f" Grad-CAM looks at {', '.join(layers)}."
+            title += f"\nGrad-CAM looks at {', '.join(layers)}."
         title += f" {left_out} more rows are in results.json." if left_out else ""
         return sheet(title, rows, inches=2.04, key=Key("evidence, from the least to the most"))
 
@@ -127,7 +127,7 @@ def attribute(
         model: From `load` or `Model`.
         image: An input, or a list or a folder of them.
         target: Any objective, or classes by position or name. By default, each input's top
-            class, or its own embedding.
+            class, or what sets its embedding apart from a blank input's.
         method: One or several of gradcam, saliency, smoothgrad, guided, integrated and occlusion.
         cam_layer: Where Grad-CAM looks. By default, the last map on the way to the unit.
         region: For a segmenter, a mask that is white where the class's map counts.
@@ -150,9 +150,7 @@ def attribute(
         read = list(objective.layers) if objective else [LOGITS]
         area = None if objective else region_on(model.layer(LOGITS), model, region)
         is_local = area is not None or _is_local(model, objective, read)
-        cam, is_local = (
-            _cam_layers(model, read, cam_layer, is_local) if "gradcam" in methods else ([], False)
-        )
+        cam = _cam_layers(model, read, cam_layer, is_local) if "gradcam" in methods else []
         several = isinstance(image, list | tuple) or getattr(image, "ndim", 0) > len(space.shape)
         stream = Stream(list(image) if several else [image], space)
         total = (stream.total or 0) * count * sum(METHODS[name].passes for name in methods)
@@ -250,12 +248,10 @@ def _is_local(model: Model, objective: Objective | None, read: Sequence[str]) ->
     )
 
 
-def _cam_layers(
-    model: Model, read: Sequence[str], name: str | None, is_local: bool
-) -> tuple[list[Layer], bool]:
+def _cam_layers(model: Model, read: Sequence[str], name: str | None, is_local: bool) -> list[Layer]:
     targets = [model.layer(each) for each in read]
     if name is None:
-        layers, is_local = trunk.cam_layers(model, targets, is_local)
+        layers = trunk.cam_layers(model, targets, is_local)
     else:
         layers = (layer,) = [model.layer(name)]
         require(
@@ -272,4 +268,4 @@ def _cam_layers(
         "The model warps its input by amounts that it computes, so its maps do not lie over the "
         "input. Choose another --method, such as occlusion.",
     )
-    return layers, is_local
+    return layers

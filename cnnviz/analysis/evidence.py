@@ -14,8 +14,8 @@ from torch.overrides import TorchFunctionMode
 
 from cnnviz.analysis.placement import over_input
 from cnnviz.ascent.objectives import Activations, Objective, gradient_of
-from cnnviz.ascent.similarity import embedding_of
-from cnnviz.ascent.units import Class, Direction
+from cnnviz.ascent.similarity import Similarity, embedding_of
+from cnnviz.ascent.units import Class
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require
 from cnnviz.network import hardware
@@ -28,11 +28,11 @@ PATH_STEPS = 50
 WINDOWS_ACROSS = 7
 
 
-class _Embedding(Direction):
-    """How far an embedding reaches in the direction of the input's own."""
+class _Distinctness(Similarity):
+    """What sets an input's embedding apart from a blank's. Its likeness to itself has no slope."""
 
     def units(self, model: Model) -> list[str]:
-        return ["its own embedding"]
+        return ["its embedding, against a blank's"]
 
 
 @dataclass
@@ -81,7 +81,10 @@ class Question:
     def _default(self, output: Tensor) -> Objective:
         head = self.network.model.head
         if head.task == "embedding":
-            return _Embedding(LOGITS, F.normalize(embedding_of(output)))
+            with torch.no_grad():
+                blank = self.network.exact(self.ground)[LOGITS]
+            own, other = (F.normalize(embedding_of(each)) for each in (output, blank))
+            return _Distinctness(None, embedding=own - other)
         top = torch.tensor([head.top(output.cpu(), self.region)])
         return Class(top, region=self.region, head=head)
 

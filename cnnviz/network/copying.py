@@ -152,7 +152,7 @@ class _Copier:
             return twin
         twin = self._twins[id(module)] = object.__new__(_class_of_copy(type(module)))  # type: ignore[arg-type]
         self.is_training |= module.training
-        own = twin.__dict__
+        own: dict[str, Any] = twin.__dict__
         for name, value in vars(module).items():
             if name in OTHER_HOOKS:
                 own[name] = OrderedDict()

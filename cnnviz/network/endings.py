@@ -9,10 +9,12 @@ from cnnviz.network.fields import MOVES, RESHAPES
 from cnnviz.network.plain import SQUASHES
 from cnnviz.network.tracing import Node, Trace, replaced
 
-SHAPERS = (*RESHAPES, *MOVES, "__getitem__", "dropout", "to", "float")
-AVERAGERS = (*SHAPERS, "add", "mul", "div", "true_divide", "mean", "sum", "stack", "cat", "clamp")
-AVERAGERS += ("interpolate", "amax", "maximum", "adaptive_avg_pool2d")
-AVERAGERS += ("__radd__", "__rmul__", "__truediv__")
+SHAPERS = RESHAPES | MOVES | {"__getitem__", "dropout", "to", "float"}
+AVERAGERS = (
+    SHAPERS
+    | {"add", "mul", "div", "true_divide", "__radd__", "__rmul__", "__truediv__", "mean", "sum"}
+    | {"stack", "cat", "clamp", "interpolate", "amax", "maximum", "adaptive_avg_pool2d"}
+)
 POOLS = ("mean", "adaptive_avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool3d", "avg_pool2d")
 GATES = ("relu", "relu6", "hardtanh", "gelu", "silu", "hardswish")
 BOUNDS = ("tanh", "softplus", "exp")

@@ -2,7 +2,7 @@
 
 import math
 import string
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,16 +16,22 @@ from cnnviz.network.tracing import Node, Trace, depths_of, replaced
 Known = dict[Node, Provenance]
 Rule = Callable[..., Provenance]
 
-RESHAPES = ("view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel")
-RESHAPES += ("view_as", "reshape_as")
-SPLITS = ("split", "split_with_sizes", "tensor_split", "chunk", "unbind")
-CUTS = ("__getitem__", "narrow", "select", "index_select", "gather", "unfold")
-MOVES = ("permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes", "swapdims")
-MOVES += ("flip", "fliplr", "flipud", "rot90", "roll", "repeat", "tile", "repeat_interleave")
-MOVES += ("pixel_shuffle", "pixel_unshuffle", "channel_shuffle")
-REDUCTIONS = ("mean", "sum", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "median")
-REDUCTIONS += ("std", "var", "var_mean", "std_mean", "logsumexp", "nanmean", "nansum", "any", "all")
-PRODUCTS = ("matmul", "__matmul__", "bmm", "mm")
+RESHAPES = frozenset(
+    {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}
+    | {"view_as", "reshape_as"}
+)
+SPLITS = frozenset({"split", "split_with_sizes", "tensor_split", "chunk", "unbind"})
+CUTS = frozenset({"__getitem__", "narrow", "select", "index_select", "gather", "unfold"})
+MOVES = frozenset(
+    {"permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes", "swapdims"}
+    | {"flip", "fliplr", "flipud", "rot90", "roll", "repeat", "tile", "repeat_interleave"}
+    | {"pixel_unshuffle", "channel_shuffle"}
+)
+REDUCTIONS = frozenset(
+    {"mean", "sum", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "median", "std"}
+    | {"var", "var_mean", "std_mean", "logsumexp", "nanmean", "nansum", "any", "all"}
+)
+PRODUCTS = frozenset({"matmul", "__matmul__", "bmm", "mm"})
 #: How far an interpolation reaches, in the positions that it reads.
 RADII = {"nearest-exact": 0.5, "area": 0.5, "bicubic": 2.0}
 
@@ -36,7 +42,7 @@ def provenance_of(trace: Trace) -> Known:
     for node in calls:
         rule = RULES.get(node.name.removesuffix("_with_indices"))
         if not node.sources or 0 in node.shape:
-            known[node] = known[source].lost(len(node.shape))
+            known[node] = known[source].lost(len(node.shape), np.nan)
         elif rule and node.args and not any(0 in each.shape for each in node.sources):
             known[node] = rule(node, known, *node.args, **node.kwargs)
         else:
@@ -48,7 +54,8 @@ def provenance_of(trace: Trace) -> Known:
 
 def window_of(node: Node) -> dict[str, tuple[int, ...]]:
     """A convolution's or a pooling's kernel, stride, padding and dilation."""
-    readers = {"conv": _kernel_window, "max_pool": _max_window, "avg_pool": _mean_window}
+    readers: dict[str, Callable[..., Any]] = {"conv": _kernel_window}
+    readers |= {"max_pool": _max_window, "avg_pool": _mean_window}
     read = readers.get(node.name.removesuffix("_with_indices")[:-2])
     return read(_rank(node), *node.args[1:], **node.kwargs) if read else {}
 
@@ -186,6 +193,13 @@ def _interpolate(
                 radius *= max(1, before / after)
             source = _stretched(source, dim, before, after, None if mode == "nearest" else radius)
     return source
+
+
+def _pixel_shuffle(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
+    source, rank = source.reduced([-3]), len(node.shape)
+    for dim in (rank - 2, rank - 1):
+        source = _stretched(source, dim, node.args[0].shape[dim], node.shape[dim], None)
+    return source.with_channels(node.shape, -3)
 
 
 def _warp(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenance:
@@ -330,7 +344,7 @@ def _product(node: Node, known: Known, *operands: Any, **_: Any) -> Provenance:
 
 
 def _einsum(node: Node, known: Known, equation: Any, *operands: Any) -> Provenance:
-    operands = operands[0] if isinstance(operands[0], list | tuple) else operands
+    operands = tuple(operands[0]) if isinstance(operands[0], list | tuple) else operands
     given, arrow, kept = str(equation).replace(" ", "").partition("->")
     if not arrow:
         return known[node.sources[0]].lost(len(node.shape))
@@ -392,11 +406,12 @@ def _of_each_rank(*names: str) -> tuple[str, ...]:
 
 
 TRANSFORMS = tuple(f"fft_{i}{r}fft{n}" for i in ("", "i") for r in ("", "r") for n in ("", 2, "n"))
-_GROUPS: dict[tuple[str, ...], Rule] = {
+_GROUPS: dict[Collection[str], Rule] = {
     _of_each_rank("conv", "max_pool", "avg_pool"): _on_first(_sliding),
     _of_each_rank("conv_transpose"): _on_first(_transposed_convolution),
     _of_each_rank("adaptive_avg_pool", "adaptive_max_pool"): _on_first(_adaptive_pool),
     ("interpolate",): _on_first(_interpolate),
+    ("pixel_shuffle",): _on_first(_pixel_shuffle),
     ("grid_sample",): _on_first(_warp),
     ("pad",): _on_first(_pad),
     (*RESHAPES, *MOVES, *CUTS): _on_first(_move),

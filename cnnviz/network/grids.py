@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -25,7 +26,9 @@ class Span:
     @cached_property
     def stride(self) -> float:
         """Input pixels from one position to the next; negative where the map is mirrored."""
-        return float(np.sort(np.diff(self.field[CENTRE]))[self.field.shape[1] // 2 - 1])
+        steps = np.sort(np.diff(self.field[CENTRE]))
+        is_rolled = steps[0] < 0 < steps[-1]
+        return float(steps[len(steps) // 2] if is_rolled else steps.mean())
 
     @property
     def is_local(self) -> bool:
@@ -43,7 +46,7 @@ class Span:
         evenly over it instead, as everywhere in the literature.
         """
         true, step, cover = self.field[CENTRE], abs(self.stride), len(self.seen)
-        ranks = true.argsort().argsort()
+        ranks = true.argsort(kind="stable").argsort()
         even = self.seen.start + (ranks + 0.5) * cover / len(true) - 0.5
         covers = abs(len(true) * step - cover) < step and np.abs(even - true).max() <= step
         return even if covers else true
@@ -63,7 +66,7 @@ class Layout:
     #: Counted once the batch is unfolded and moved first. None for a map with no channels.
     channel_dim: int | None = 1
     #: For tokens, the indices of those that have a place, each shaped as their grid.
-    tokens: tuple[Tensor, ...] = ()
+    tokens: tuple[Any, ...] = ()
 
     @property
     def is_usual(self) -> bool:
@@ -145,8 +148,9 @@ def _batch_layout(shape: Sequence[int], source: Provenance, samples: int) -> Lay
         return Layout(dim)
     order = np.broadcast_to(source.sample[0], shape).swapaxes(dim, -1)[(0,) * (len(shape) - 1)]
     frames = shape[dim] // samples
-    for folded, spread in enumerate((np.repeat, np.tile)):
-        if np.array_equal(order, spread(np.arange(samples), frames)):
+    each = np.arange(samples)
+    for folded, expected in enumerate((each.repeat(frames), np.tile(each, frames))):
+        if np.array_equal(order, expected):
             return Layout(dim, folded)
     return None
 
@@ -167,7 +171,7 @@ def _field_size(place: Field) -> int | None:
     return int(size) if size < EVERYWHERE / 2 else None
 
 
-def _tokens(places: Sequence[Field], size: Sequence[int]) -> tuple[Field, ...]:
+def _tokens(places: Sequence[Field], size: Sequence[int]) -> tuple[Any, ...]:
     """The indices that sort positions into a grid, if they are not one already and can be."""
     dims = [varying(each[CENTRE]) for each in places]
     used = [dim for some in dims for dim in some]

@@ -6,6 +6,7 @@ The others only watch. Left in, they would log, print or hoard every step of a j
 import dis
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -71,7 +72,7 @@ class _Trial(TorchFunctionMode):
         memory = {each.untyped_storage().data_ptr() for each in tensors}
         writes = any(each.untyped_storage().data_ptr() in memory for each in self._written)
         # One that chooses by what it sees may act on another input than the probe.
-        if result is not None or writes or (self._reads_values and _branches(hook)):
+        if result is not None or writes or (self._reads_values and _acts_at_times(hook)):
             self.active.add(key)
         return result
 
@@ -88,8 +89,13 @@ class _Trial(TorchFunctionMode):
         return func(*args, **kwargs)
 
 
-def _branches(hook: Any) -> bool:
+def _acts_at_times(hook: Any) -> bool:
+    """Whether its code has a branch, and a way to change a value."""
     while isinstance(hook, functools.partial):
         hook = hook.func
-    code = inspect.unwrap(hook if inspect.isroutine(hook) else type(hook).__call__)
-    return any("_IF_" in step.opname for step in dis.get_instructions(code))
+    function = inspect.unwrap(hook if inspect.isroutine(hook) else type(hook).__call__)
+    pairs = list(itertools.pairwise(dis.get_instructions(function)))
+    branches = any("_IF_" in step.opname and "EXC" not in last.opname for last, step in pairs)
+    returns = any(step.opname == "RETURN_VALUE" and last.argrepr != "None" for last, step in pairs)
+    writes = any(step.opname == "STORE_SUBSCR" or step.argrepr.endswith("_") for _, step in pairs)
+    return branches and (returns or writes)

@@ -96,7 +96,7 @@ class Layer:
             values = values.mean(loose)
         spans = [span for span in self.spans if span]
         for dim, span in enumerate(spans, lead):
-            order = span.centres.argsort()
+            order = span.centres.argsort(kind="stable")
             at = np.interp(pixels[span.axis], span.centres[order], np.arange(len(order)))
             ends = (torch.from_numpy(order[end(at).astype(int)]) for end in (np.floor, np.ceil))
             below, above = (values.index_select(dim, each.to(values.device)) for each in ends)
@@ -170,7 +170,7 @@ def tabulate(
             order=order[node],
             ancestors=ancestors[order[node]],
             is_spent=first_read.get(node, math.inf) < trace.returns[site],
-            is_feature=not any(word in node.before(RESHAPES + MOVES).name for word in PLUMBING),
+            is_feature=not any(word in node.before(RESHAPES | MOVES).name for word in PLUMBING),
             is_norm=node.name == "batch_norm",
             footprint=footprints[order[node]],
             products=products[order[node]] // batch,

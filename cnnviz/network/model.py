@@ -221,7 +221,11 @@ class Model:
     @property
     def _output_key(self) -> str:
         outputs, keys = self.graph.outputs, self._keys
-        require(outputs, f"{self.name} returns no tensor with a row for each input.")
+        require(
+            outputs,
+            f"{self.name} returns no tensor with a row for each input that torch computed from it. "
+            "Check the input's shape, and that forward does not go through numpy.",
+        )
         listed = ", ".join(part[1:-1] for part in outputs if part) or "one tensor only"
         require(
             len(keys) == 1 and keys[0] in outputs,

@@ -152,7 +152,7 @@ def _best_by_class(detections: list[dict[str, Tensor]], detector: nn.Module) -> 
         heads = (part for name, part in parts.items() if not name.endswith("regression_head"))
         counts += [getattr(part, attribute) for part in heads if hasattr(part, attribute)]
     require(counts, "The detector does not say how many classes it has. Give it a num_classes.")
-    nothing = detections[0]["scores"].new_zeros(int(counts[0]))  # type: ignore[arg-type]
+    nothing = detections[0]["scores"].new_zeros(int(counts[0]))
     best = [nothing.scatter_reduce(0, d["labels"], d["scores"], "amax") for d in detections]
     return {DETECTIONS: torch.stack(best)}
 

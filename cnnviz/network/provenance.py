@@ -16,7 +16,7 @@ from torch import Tensor
 
 #: (rows, *shape or 1). Along an input axis the rows are each element's centre, and the first and
 #: last pixel that it sees. NaN stands for no place, as of a class token.
-Field = np.ndarray[Any, np.dtype[np.float64]]
+Field = np.ndarray[Any, np.dtype[Any]]
 
 CENTRE, FIRST, LAST = range(3)
 EVERYWHERE = 1e9
@@ -69,8 +69,9 @@ class Provenance:
         """These dimensions become one element each."""
         return self.mapped(functools.partial(_mixed, dims=tuple(dims), keep=False))
 
-    def lost(self, rank: int) -> "Provenance":
-        nowhere = np.array([np.nan, -EVERYWHERE, EVERYWHERE]).reshape(3, *[1] * rank)
+    def lost(self, rank: int, reach: float = EVERYWHERE) -> "Provenance":
+        """With no place, and seeing everything or, with a reach of NaN, nothing."""
+        nowhere = np.array([np.nan, -reach, reach]).reshape(3, *[1] * rank)
         return self.mapped(lambda field: nowhere[: len(field)])
 
     def resampled(self, dim: int, centres: Field, first: Field, last: Field) -> "Provenance":

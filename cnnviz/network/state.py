@@ -25,7 +25,7 @@ BYSTANDERS = (
     *(torch.utils.data.Dataset, torch.utils.data.DataLoader, torch.optim.Optimizer),
     *(torch.fx.Graph, type, enum.Enum, types.ModuleType),
 )
-INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+INSTALLED = (sysconfig.get_path("stdlib"), "site-packages", "dist-packages", "<frozen")
 
 _OUTSIDE_LOCK = threading.RLock()
 
@@ -109,7 +109,7 @@ def globals_named(function: types.FunctionType) -> list[str]:
                 yield from names(inner)
 
     code = function.__code__
-    return [] if code.co_filename.startswith(INSTALLED) else list(names(code))
+    return [] if _is_installed(code.co_filename) else list(names(code))
 
 
 @dataclass
@@ -127,7 +127,7 @@ class Outside:
     def of(cls, module: nn.Module) -> "Outside":
         held, outside = reachable([module]), cls()
         kinds = {base for each in held if is_plain(type(each)) for base in type(each).__mro__}  # type: ignore[arg-type]
-        own = (each for each in kinds if not _is_installed(each))
+        own = (each for each in kinds if not _is_installed(_file_of(each)))
         roots = [getattr(v, "__func__", v) for kind in own for v in vars(kind).values()]
         functions = [each for each in held if isinstance(each, types.FunctionType)]
         while roots or functions:
@@ -159,9 +159,12 @@ class Outside:
         return is_state and id(value) not in self.objects
 
 
-def _is_installed(kind: type) -> bool:
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None)
-    return kind.__module__ == "builtins" or bool(file and file.startswith(INSTALLED))
+def _file_of(kind: type) -> str:
+    return getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+
+
+def _is_installed(file: str) -> bool:
+    return any(folder in file for folder in INSTALLED)
 
 
 def _rebind(namespace: dict[str, Any], name: str, before: dict[str, Any]) -> None:

@@ -158,23 +158,53 @@ def found(kind: type, arguments: Any) -> list[Any]:
     return matches
 
 
+class _Known:
+    """Each traced tensor's node and version.
+
+    `as_subclass` makes a new tensor without any call that can be watched, so one that is not known
+    itself is looked up by its memory.
+    """
+
+    def __init__(self) -> None:
+        self._by_tensor, self._by_storage = WeakIdKeyDictionary(), WeakIdKeyDictionary()
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor in self._by_tensor or self._alias(tensor) is not None
+
+    def __getitem__(self, tensor: Tensor) -> tuple[Node, int]:
+        return self._by_tensor.get(tensor) or self._alias(tensor)
+
+    def __setitem__(self, tensor: Tensor, entry: tuple[Node, int]) -> None:
+        self._by_tensor[tensor] = entry
+        if tensor.layout == torch.strided:
+            self._by_storage.setdefault(tensor.untyped_storage(), {})[self._place(tensor)] = entry
+
+    def _alias(self, tensor: Tensor) -> Any:
+        places = tensor.layout == torch.strided and self._by_storage.get(tensor.untyped_storage())
+        return places.get(self._place(tensor)) if places else None
+
+    @staticmethod
+    def _place(tensor: Tensor) -> object:
+        return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
 class _Recorder(TorchFunctionMode):
     def __init__(self, x: Tensor, *, keeps_glimpses: bool) -> None:
         super().__init__()
         self._keeps_glimpses = keeps_glimpses
         self.trace = Trace([])
-        self._known = WeakIdKeyDictionary()
+        self._known = _Known()
         self._is_paused = False
         self._add(Node(torch.clone), x)
 
     def mark(self, site: Site, output: Tensor) -> None:
+        self._is_paused = True
         if output in self._known:
             self.trace.sites[site] = self._known[output][0]
             self.trace.returns[site] = len(self.trace.nodes)
             if self._keeps_glimpses:
-                self._is_paused = True
                 self.trace.glimpses[site] = _glimpse(output)
-                self._is_paused = False
+        self._is_paused = False
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None

@@ -42,15 +42,12 @@ def levels(
 ) -> list[list[Layer]]:
     """The network's main feature maps, grouped by resolution, finest first.
 
-    Where skips pass round a whole resolution, as in a U-Net, all of its maps count. Where a level
-    has any, only those that follow a non-linearity or a join are kept.
+    Where a level has any, only those that follow a non-linearity or a join are kept.
     """
-    found, main = maps(model, targets), main_maps(model, targets)
+    found = _through_every_resolution(model, targets)
     require(found, f"{model.name} has no feature maps to choose from. Name a layer.")
-    covered = {max(layer.strides) for layer in main}
-    skipped = [each for each in found if max(each.strides) not in covered and each.is_feature]
     distinct: dict[int, Layer] = {}
-    for layer in sorted(main + skipped or found, key=_order):
+    for layer in found:
         distinct[layer.order] = min(distinct.get(layer.order, layer), layer, key=_obscurity)
     by_stride: dict[int, list[Layer]] = {}
     for layer in distinct.values():
@@ -98,35 +95,37 @@ def style_layers(model: Model) -> tuple[list[Layer], Layer]:
 def last_map(model: Model, targets: Sequence[Layer]) -> Layer | None:
     """The last main map whose positions count for the targets, which may be one of them."""
     found = _reaching(model, maps(model, targets), targets)
-    main = main_maps(model, targets)
+    main = set(main_maps(model, targets))
     preferred = [each for each in found if each in main or each in targets]
     return next(reversed(preferred or found), None)
 
 
-def cam_layers(model: Model, targets: Sequence[Layer], is_local: bool) -> tuple[list[Layer], bool]:
-    """Where Grad-CAM looks, and whether each position there keeps its own gradient.
+def cam_layers(model: Model, targets: Sequence[Layer], is_local: bool) -> list[Layer]:
+    """Where Grad-CAM looks: the last map before the targets that is fine enough.
 
-    That is the last map before the targets, but one place has to be seen from further back to show
-    anything. Where branches never join as maps, as in a text network, each has its own.
+    A unit that `is_local` has to be seen from further back to show anything. Where branches never
+    join as maps, as in a text network, each has its own.
     """
     before = _reaching(model, maps(model, targets), targets)
     require(before, "Grad-CAM needs a feature map before the unit. Try --method integrated.")
     main = [each for each in main_maps(model, targets) if each in before]
     if is_local:
         half = max(each.footprint for each in targets) / 2
-        halfway = [each for each in main if each.footprint <= half and each.is_feature]
-        return halfway[-1:] or (main or before)[:1], True
+        way = _reaching(model, _through_every_resolution(model, targets), targets) if main else []
+        halfway = [each for each in way if each.footprint <= half and each.is_feature]
+        chosen = halfway[-1:] or (main or before)[:1]
+        return [_normalized(model, chosen[0], before)]
     chosen = [each for each in before if each in targets][-1:]
     if not chosen:
         features = [each for each in main or before if each.is_feature] or main or before
         deepest = {each.order: each for each in features if each.depth == features[-1].depth}
         chosen = features[-1:] if main else list(deepest.values())
-        chosen = [_best_name(each, before) for each in chosen]
+        chosen = [_normalized(model, _best_name(each, before), before) for each in chosen]
     if max(chosen[0].size) < COARSEST_MAP:
         earlier = [each for each in stages(model, targets) if _precedes(each, chosen[0])]
         if fine := [each for each in earlier if max(each.size) >= COARSEST_MAP]:
-            return fine[-1:], True
-    return chosen, False
+            return [_normalized(model, fine[-1], before)]
+    return chosen
 
 
 def is_late(model: Model, layer: Layer) -> bool:
@@ -150,6 +149,17 @@ def pools_globally(model: Model) -> bool:
     return head is None or head.parameters < math.prod(main[-1].shape) * head.channels
 
 
+def _through_every_resolution(model: Model, targets: Targets) -> list[Layer]:
+    """The main maps and, where skips pass round the coarsest as in a U-Net, those down to it."""
+    found, main = maps(model, targets), main_maps(model, targets)
+    if not main:
+        return found
+    bottom = max(found, key=lambda each: (max(each.strides), each.depth, each.order))
+    if max(bottom.strides) > max(max(each.strides) for each in main):
+        main += main_maps(model, [bottom])
+    return [each for each in found if each in main]
+
+
 def _or_output(model: Model, targets: Targets) -> Sequence[Layer]:
     if targets is not None:
         return targets
@@ -166,6 +176,12 @@ def _best_name(layer: Layer, among: Sequence[Layer]) -> Layer:
     """The outermost module that returns just this tensor, before anything has used it."""
     names = [each for each in among if each.order == layer.order]
     return [names[0], *(each for each in names if not (each.is_spent or each.site.part))][-1]
+
+
+def _normalized(model: Model, layer: Layer, among: Sequence[Layer]) -> Layer:
+    """The layer norm that reads it, if one does: before that, a few huge tokens hide the rest."""
+    norms = (each for each in among if each.kind in ("LayerNorm", "RMSNorm"))
+    return next((each for each in norms if model.graph.sources[each.order] == [layer.order]), layer)
 
 
 def _precedes(layer: Layer, other: Layer) -> bool:

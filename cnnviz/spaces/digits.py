@@ -30,7 +30,7 @@ class Digits(Image):
         note("inverted")
         picture = picture.convert("L")
         if self.fit or picture.size[::-1] == tuple(size):
-            paper = int(np.median(picture))
+            paper = int(np.median(np.asarray(picture)))
             if paper < 250:
                 picture = ImageOps.autocontrast(picture.point(lambda level: min(level, paper)))
             return self._fitted(ImageOps.invert(picture), size)

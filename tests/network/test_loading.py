@@ -242,3 +242,82 @@ def test_a_strangers_cifar_checkpoint_gives_pictures_that_it_recognises():
     gain, offset = model.space.normalization()
     assert model.module(x.flip(-1) * gain + offset).argmax(1).tolist() == list(range(10))
     assert x.flatten(1).std(1).min() > 0.1
+
+
+@pytest.mark.parametrize("prefix", ["model.", ""])
+def test_a_losss_and_a_metrics_tensors_are_left_out_by_name(weights, prefix, cli):
+    aids = {"criterion.pos_weight": torch.ones(3), "val_acc.correct": torch.ones(())}
+    torch.save({"state_dict": renamed(weights, "", prefix) | aids}, "w.ckpt")
+    with pytest.warns(UserWarning, match=r"criterion\.pos_weight, val_acc\.correct"):
+        model = load(weights="w.ckpt")
+    torch.testing.assert_close(dict(model.module.state_dict()), weights)
+    status, _, err = cli("layers -m code/net.py:Net --weights w.ckpt --input-shape 1x8x8")
+    assert status == 0 and err.count("criterion.pos_weight") == 1
+    torch.save(renamed(weights | {"head2.weight": torch.ones(3)}, "", prefix) | aids, "w.ckpt")
+    with pytest.raises(viz.Error, match=r"Extra: head2\.weight\."):
+        load(weights="w.ckpt")
+
+
+def test_two_networks_in_one_state_dict_are_not_chosen_between(weights):
+    torch.save(renamed(weights, "", "teacher.") | renamed(weights, "", "student."), "w.pt")
+    with pytest.raises(viz.Error, match=r"several sets of weights \(student, teacher\)"):
+        load(weights="w.pt")
+
+
+@pytest.mark.parametrize(
+    ("name", "named"),
+    [("m.onnx", "ONNX"), ("m.h5", "Keras"), ("m.pt2", "torch.export"), ("m.pt", "torch.export")],
+)
+def test_another_format_is_named_as_what_it_is(weights, name, named):
+    Path(name).write_bytes(b"\x08\x07\x12\x07pytorch")
+    if "export" in named:
+        torch.export.save(torch.export.export(torch.nn.ReLU(), (torch.ones(1),)), "m.pt2")
+        Path("m.pt2").rename(name)
+    for options in ({"model": name}, {"weights": name}):
+        with pytest.raises(viz.Error, match=f"{name} is an? {named}") as caught:
+            load(**options)
+        assert "pickle" not in str(caught.value)
+
+
+BUILDERS = """
+import torch
+from torch import nn
+
+def fresh():
+    module = nn.Sequential(nn.Conv2d(1, 4, 3, bias=False), nn.ReLU())
+    nn.init.xavier_normal_(module[0].weight)
+    return module
+
+def loaded():
+    module = fresh()
+    module.load_state_dict(torch.load("own.pt"))
+    return module
+
+def trained():
+    module = fresh()
+    module(torch.rand(1, 1, 8, 8)).sum().backward()
+    torch.optim.SGD(module.parameters(), 0.01).step()
+    return module
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "is_untrained"),
+    [("fresh", True), ("fresh --weights own.pt", False), ("loaded", False), ("trained", False)],
+)
+def test_random_weights_are_called_untrained(cli, model, is_untrained):
+    Path("own.py").write_text(BUILDERS)
+    torch.save({"0.weight": torch.ones(4, 1, 3, 3)}, "own.pt")
+    for command in ("maximize --layer 0 --filter 0 --steps 1", "kernels"):
+        status, _, err = cli(f"{command} -m own.py:{model} --input-shape 1x8x8 -o out")
+        record = Path("out/results.json").read_text()
+        assert (status, "untrained" in err, "untrained" in record) == (0, *[is_untrained] * 2)
+
+
+def test_a_module_in_memory_is_untrained_until_its_first_step():
+    module = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 3))
+    model = viz.Model(module, (1, 8, 8))
+    assert "untrained" in viz.kernels(model).figure().texts[0].get_text()
+    module(torch.rand(1, 1, 8, 8)).sum().backward()
+    torch.optim.SGD(module.parameters(), 1e-6).step()
+    assert "untrained" not in viz.kernels(model).settings
