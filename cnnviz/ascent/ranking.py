@@ -42,7 +42,7 @@ def scan(
 ) -> Iterator[tuple[list[Item], Activations]]:
     """Each batch of the stream with its activations. `report` gets the count and the total."""
     done = 0
-    for items, x in stream.batches(network.capacity(stream.size)):
+    for items, x in stream.batches(network.capacity(stream.size), skim=True):
         x = x.to(network.device)
         with torch.no_grad():
             activations = Activations(network(x), x)

@@ -24,6 +24,7 @@ OTHER_HOOKS = frozenset(
     {"_backward_hooks", "_backward_pre_hooks", "_state_dict_hooks", "_state_dict_pre_hooks"}
     | {"_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"}
 )
+TORCH_TABLES = {name for name, value in vars(nn.Module()).items() if type(value) is OrderedDict}
 QUANTIZED = ("torch.ao.nn.quantized", "torch.ao.nn.intrinsic.quantized")
 
 
@@ -71,6 +72,7 @@ def user_hooks(module: nn.Module) -> dict[int, Any]:
     return {
         key: hook
         for part in module.modules()
+        if part._forward_hooks or part._forward_pre_hooks
         for table in FORWARD_HOOKS
         for key, hook in getattr(part, table).items()
         if not _computes_weights(hook)
@@ -154,7 +156,8 @@ class _Copier:
         self.is_training |= module.training
         own: dict[str, Any] = twin.__dict__
         for name, value in vars(module).items():
-            if name in OTHER_HOOKS:
+            # Most of a module is empty tables, and every call pays for this loop.
+            if name in OTHER_HOOKS or (name in TORCH_TABLES and not value):
                 own[name] = OrderedDict()
             elif name in FORWARD_HOOKS:
                 own[name] = self._kept(value)

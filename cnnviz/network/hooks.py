@@ -96,6 +96,9 @@ def _acts_at_times(hook: Any) -> bool:
     function = inspect.unwrap(hook if inspect.isroutine(hook) else type(hook).__call__)
     pairs = list(itertools.pairwise(dis.get_instructions(function)))
     branches = any("_IF_" in step.opname and "EXC" not in last.opname for last, step in pairs)
-    returns = any(step.opname == "RETURN_VALUE" and last.argrepr != "None" for last, step in pairs)
+    returns = any(
+        step.opname == "RETURN_VALUE" and (last.argrepr != "None" or step.is_jump_target)
+        for last, step in pairs
+    )
     writes = any(step.opname == "STORE_SUBSCR" or step.argrepr.endswith("_") for _, step in pairs)
     return branches and (returns or writes)

@@ -9,7 +9,7 @@ import sysconfig
 import threading
 import types
 import weakref
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, torch.dtype, torch.device})
+TABLES = (dict, OrderedDict, set)
 SEQUENCES = (list, tuple, set, frozenset, deque)
 # A trainer that a module points back at holds these. They are large, and no part of the network.
 BYSTANDERS = (
@@ -58,6 +59,9 @@ def contents(value: Any) -> Iterable[Any]:
         return value
     if isinstance(value, Tensor):
         return ()
+    if isinstance(value, nn.Module):  # Without its dozen empty tables of hooks.
+        own = vars(value).items()
+        return [{k: v for k, v in own if not (k[0] == "_" and type(v) in TABLES and not v)}]
     if is_plain(type(value)):  # type: ignore[arg-type]
         return (*filter(None, [getattr(value, "__dict__", None)]), *slots_of(value).values())
     if isinstance(value, types.MethodType):

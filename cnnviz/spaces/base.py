@@ -206,6 +206,10 @@ class Space(ABC):
     def read(self, source: Any, size: Sequence[int]) -> Tensor:
         """A user's input as (channels, *size) values in 0..1."""
 
+    def skim(self, source: Any, size: Sequence[int]) -> Tensor:
+        """As `read`, or nearly so where that is far faster. It serves to rank many inputs."""
+        return self.read(source, size)
+
     @abstractmethod
     def read_mask(self, source: Any, size: Sequence[int]) -> Tensor:
         """A user's mask as (1 or channels, *size) weights in 0..1."""

@@ -1,6 +1,7 @@
 """Grey and colour pictures."""
 
 import copy
+import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
@@ -111,6 +112,11 @@ class Image(Space):
         if is_published and is_at_size and torch.is_tensor(source):
             return self.pixels(self.preparing("crop", None).framed(opaque(picture), size))
         return self.pixels(self.framed(opaque(picture), size))
+
+    def skim(self, source: PictureLike, size: Sequence[int]) -> Tensor:
+        if isinstance(source, str | os.PathLike) and self._is_published_at(size):
+            source = read_picture(source, at_least=self._enough(size))
+        return self.read(source, size)
 
     def framed(self, picture: Picture, size: Sequence[int]) -> Picture:
         """An RGB picture as the model is to see it."""

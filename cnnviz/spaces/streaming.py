@@ -46,9 +46,9 @@ class Stream:
                 f"Found no {space.noun} in {data if self.is_path else 'what was given'}.",
             )
 
-    def read(self, item: Item) -> Tensor:
+    def read(self, item: Item, *, skim: bool = False) -> Tensor:
         with noting_changes() as changes:
-            x = self.space.read(item.source(), self.size)
+            x = (self.space.skim if skim else self.space.read)(item.source(), self.size)
         item.changes[:] = changes
         return x
 
@@ -72,7 +72,9 @@ class Stream:
         """A few inputs, read in this thread, so that a dataset's random transforms repeat."""
         return self._read_all(list(itertools.islice(items_in(self.data, self.space), 8)))[1]
 
-    def batches(self, size: int, items: Iterator[Item] | None = None) -> Iterator[Batch]:
+    def batches(
+        self, size: int, items: Iterator[Item] | None = None, *, skim: bool = False
+    ) -> Iterator[Batch]:
         """Of all the data, or of some items of it."""
         is_all, items = items is None, items or items_in(self.data, self.space)
         readers, found = min(MOST_READERS, torch.get_num_threads()), False
@@ -81,7 +83,7 @@ class Stream:
         try:
             while True:
                 while len(pending) <= readers and (chunk := list(itertools.islice(items, size))):
-                    pending.append(pool.submit(self._read_all, chunk))
+                    pending.append(pool.submit(self._read_all, chunk, skim))
                 if not pending:
                     break
                 good, x, problems = pending.popleft().result()
@@ -94,11 +96,11 @@ class Stream:
             pool.shutdown(cancel_futures=True)
         require(found, " ".join([f"No {self.space.noun} could be read.", *self.problems[:1]]))
 
-    def _read_all(self, items: Sequence[Item]) -> _Chunk:
+    def _read_all(self, items: Sequence[Item], skim: bool = False) -> _Chunk:
         good, inputs, problems = [], [], []
         for item in items:
             try:
-                inputs.append(self.read(item).numpy())
+                inputs.append(self.read(item, skim=skim).numpy())
                 good.append(item)
             except Exception as error:  # A dataset's own code may raise anything.
                 cause = str(error) if isinstance(error, Error) else first_line(error)
