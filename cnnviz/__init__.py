@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from cnnviz.network.layers import LOGITS, Layer
     from cnnviz.network.loading import load
     from cnnviz.network.model import Model, layers
+    from cnnviz.spaces.datasets import Normalized
     from cnnviz.zoo.trainer import TrainingProgress
 
 __version__ = "0.2.0"
@@ -67,6 +68,7 @@ _MODULES = {
     "network.layers": ("LOGITS", "Layer"),
     "network.loading": ("load",),
     "network.model": ("Model", "layers"),
+    "spaces.datasets": ("Normalized",),
     "zoo.trainer": ("TrainingProgress",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -12,6 +12,10 @@ class Error(ValueError):
     """A request that cannot be met. The message names the cause and the way out."""
 
 
+class Ambiguous(Error):
+    """Data that can be read in two ways. Leaving out one input would not settle it for the rest."""
+
+
 class Notice(UserWarning):
     """Something that cnnviz did for good reason, and that its user should know of."""
 

@@ -6,6 +6,7 @@ from typing import NoReturn
 import click
 
 import cnnviz as viz
+from cnnviz_cli import session, signals
 from cnnviz_cli.commands.activations import activations
 from cnnviz_cli.commands.atlas import atlas
 from cnnviz_cli.commands.attribute import attribute
@@ -46,8 +47,10 @@ def cnnviz() -> None:
 
 
 def main() -> NoReturn:
+    terminations: list[int] = []
     try:
-        sys.exit(cnnviz.main(prog_name="cnnviz", standalone_mode=False))
+        with signals.terminating_gently() as terminations, session.saying_notices():
+            sys.exit(cnnviz.main(prog_name="cnnviz", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:
         _fail(error.format_message(), error.exit_code)
     except click.UsageError as error:
@@ -56,7 +59,9 @@ def main() -> NoReturn:
     except viz.Error as error:
         _fail(f"Error: {error}", 1)
     except (click.Abort, KeyboardInterrupt):
-        _fail("Interrupted.", 130)
+        _fail("Interrupted.", 143 if terminations else 130)
+    except MemoryError:
+        _fail("Error: There is not enough memory for this. Choose a smaller input or --size.", 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:

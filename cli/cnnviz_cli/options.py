@@ -62,6 +62,14 @@ def group(*members: Decorator) -> Decorator:
     return decorate
 
 
+levels = option(
+    "--levels",
+    type=parsing.FLOATS,
+    metavar="BLACK,WHITE",
+    help="What stands for black and white in 16-bit, 32-bit and float pictures: 0,4095.",
+)
+
+
 def model(default: str | None = None) -> Decorator:
     """The options that `session.load_model` takes."""
     return group(
@@ -76,8 +84,12 @@ def model(default: str | None = None) -> Decorator:
         file("--weights", help="Weights for that architecture. Nothing is downloaded then."),
         flag("--allow-pickle", help="Load a checkpoint that runs code. Only if you trust it."),
         option("--input-shape", type=parsing.SHAPE, help="One input's shape, such as 1x28x28."),
-        option("--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, with"),
-        option("--std", type=parsing.FLOATS, help="x in 0..1. One number, or one per channel."),
+        option(
+            "--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, x in 0..1."
+        ),
+        option(
+            "--std", type=parsing.FLOATS, help="As --mean: one number, or one for each channel."
+        ),
         option("--range", "value_range", type=parsing.FLOATS, help="Of x, if not a picture: -1,1."),
         option(
             "--fit",
@@ -85,6 +97,7 @@ def model(default: str | None = None) -> Decorator:
             help="For a picture of another shape. Default: as the model's library does, or crop.",
         ),
         option("--invert/--no-invert", help="Give the model each picture's negative."),
+        levels,
         file("--labels", help="Class names: one on each line, or a JSON list or dict."),
         option(
             "--task",
@@ -122,7 +135,7 @@ filters = option("--filter", "filters", type=parsing.INDICES, help="Filters: 0-1
 classes = option("--class", "classes", type=parsing.CLASSES, help="Classes, by number or name.")
 size = option("--size", metavar="N|WxH|full", help="The long side, the exact size, or its own.")
 mask = file("--mask", help="A picture that is white where the input may change.")
-seed = count("--seed", help="The same seed gives the same result.")
+seed = count("--seed", help="The same seed gives the same result on one CPU.")
 steps = count("--steps", help="The number of steps. Fewer make a smaller change.")
 epsilon = option("--epsilon", type=parsing.SHARE, help="The most that a value may change: 8/255.")
 batch_size = count("--batch-size", help="Units drawn at once. Default: as many as pay.")

@@ -70,8 +70,8 @@ def _weighted(text: str) -> tuple[str, float]:
 
 def some_of(choices: Sequence[str]) -> Parsed:
     def parse(text: str) -> list[str]:
-        names = choices if text == "all" else text.split(",")
-        return [choices[choices.index(name.strip())] for name in names]
+        names = map(str.strip, text.split(","))
+        return [text] if text == "all" else [choices[choices.index(name)] for name in names]
 
     return Parsed("names", parse, f"{', '.join(choices)} or all")
 

@@ -1,6 +1,6 @@
 """Runs dream or style over the photos that a user names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,7 +8,7 @@ import click
 
 import cnnviz as viz
 from cnnviz.errors import shape_text
-from cnnviz_cli import session
+from cnnviz_cli import saving, session, signals
 
 if TYPE_CHECKING:
     from cnnviz.methods.photos import PhotoMethod
@@ -24,7 +24,6 @@ def run_on_photos(
     suffix: str = ".png",
 ) -> None:
     """Prepares the method once. Of several photos, one that fails does not stop the rest."""
-    from cnnviz.ascent.folder import ResultFolder
     from cnnviz.media import writing
 
     reporter, photos = session.Reporter(chosen.pop("quiet")), _expanded(named)
@@ -33,11 +32,11 @@ def run_on_photos(
         raise click.UsageError("--frames and --plot are for one photo at a time.")
     stem = name if several or not photos else f"{photos[0].stem}-{name}"
     inputs = [*map(str, photos), *other_inputs]
-    outputs = session.Outputs.taken_from(chosen, stem, *inputs, suffix="" if several else suffix)
-    if suffix != ".png" and not writing.is_folder(outputs.main):
+    outputs = saving.Outputs.taken_from(chosen, stem, *inputs, suffix="" if several else suffix)
+    if suffix != ".png" and not outputs.main.is_folder:
         if several:
             raise click.UsageError("Several animations need a folder as -o.")
-        writing.check_animation(outputs.main)
+        writing.require_animation(outputs.main.likely)
     method = prepare(session.load_model(chosen), **session.given(chosen))
 
     def make(photo: Path | None) -> viz.Result:
@@ -47,36 +46,51 @@ def run_on_photos(
     if not several:
         outputs.save(lambda: make(photos[0] if photos else None))
         return
-    folder = ResultFolder(outputs.main, outputs.inputs) if writing.is_folder(outputs.main) else None
-    sheet: list[viz.Result] = []
-    problems = []
-
-    def keep(result: viz.Result) -> None:
-        if folder is None:
-            sheet.append(result.shrunk())
-        else:
-            folder.add(result)
-
-    try:
-        for photo in photos:
-            try:
-                result = make(photo)
-            except viz.Error as error:
-                problems.append(f"Skipped {photo}. {error}")
-            else:
-                keep(result)
-    except viz.Interrupted as interruption:
-        keep(interruption.result)
-        raise
-    finally:
-        if folder:
-            folder.finish()
-        elif sheet:
-            joined = viz.Result.joined(sheet)
-            writing.write_picture(joined.grid(), outputs.main, joined.settings)
-        if folder or sheet:
-            click.echo(outputs.main)
+    problems: list[str] = []
+    save = _into_folder if outputs.main.is_folder else _onto_one_sheet
+    save(_each_result(make, photos, problems), outputs)
     session.fail_for(problems)
+
+
+def _each_result(
+    make: Callable[[Path], "viz.Result"], photos: Sequence[Path], problems: list[str]
+) -> Iterator["viz.Result"]:
+    """An interrupted result comes too, before the interruption does."""
+    for photo in photos:
+        try:
+            yield make(photo)
+        except viz.Interrupted as interruption:
+            yield interruption.result
+            raise
+        except viz.Error as error:
+            problems.append(f"Skipped {photo}. {error}")
+
+
+def _into_folder(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
+    from cnnviz.ascent.folder import ResultFolder
+
+    with outputs.main.claimed() as path:
+        folder = ResultFolder(path, outputs.inputs)
+        try:
+            for result in results:
+                with signals.deferred():
+                    folder.add(result)
+        finally:
+            if folder:
+                saving.Destination(path, "", "").write(lambda _: folder.finish())
+
+
+def _onto_one_sheet(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
+    from cnnviz.media.writing import write_picture
+
+    sheet: list[viz.Result] = []
+    try:
+        for result in results:
+            sheet.append(result.shrunk())
+    finally:
+        if sheet:
+            joined = viz.Result.joined(sheet)
+            outputs.main.write(lambda path: write_picture(joined.grid(), path, joined.settings))
 
 
 def _expanded(named: Sequence[str]) -> list[Path]:

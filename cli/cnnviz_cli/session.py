@@ -2,43 +2,22 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 import cnnviz as viz
 from cnnviz.errors import Notice, shape_text
 
-if TYPE_CHECKING:
-    from cnnviz.media.writing import PathLike
-
 Options = dict[str, Any]
 
-MODEL_OPTIONS: tuple[str, ...] = (
-    "weights",
-    "allow_pickle",
-    "input_shape",
-    "mean",
-    "std",
-    "value_range",
-    "labels",
+MODEL_OPTIONS = (
+    *("weights", "allow_pickle", "input_shape", "mean", "std", "value_range"),
+    *("fit", "invert", "levels", "labels", "task"),
 )
-MODEL_OPTIONS += ("fit", "invert", "task")
-INPUT_OPTIONS: tuple[str, ...] = (
-    "start",
-    "accentuate",
-    "direction",
-    "mask",
-    "like",
-    "data",
-    "labels",
-    "weights",
-)
-INPUT_OPTIONS += ("region", "similar_to")
 
 
 def given(options: Options) -> Options:
@@ -55,25 +34,33 @@ def load_model(options: Options) -> "viz.Model":
         for each in options.pop("extra_inputs")
     ]
     arguments["output"] = options.pop("model_output")
-    with own_stdout(), warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", Notice)
+    with own_stdout():
         model = viz.load(options.pop("model"), **given(arguments))
-    for warning in caught:
-        _reporter().say(str(warning.message))
     if model.is_untrained:
-        _reporter().say(f"{model.name} is untrained: its weights are random. Give --weights.")
+        say(f"{model.name} is untrained: its weights are random. Give --weights.")
     return model
 
 
-def _reporter() -> "Reporter":
-    return Reporter(click.get_current_context().params.get("quiet"))
+def say(message: str) -> None:
+    """Unless the command in hand is quiet."""
+    Reporter(click.get_current_context().params.get("quiet")).say(message)
 
 
-def stem_for(source: str, method: str) -> str:
-    """A default output name, from an input that may be a sentence as well as a file."""
-    from cnnviz.ascent.folder import file_stem
+@contextmanager
+def saying_notices() -> Iterator[None]:
+    """The library's notices are plain messages here, each said once."""
+    said, show = set(), warnings.showwarning
 
-    return f"{file_stem(Path(source).stem)}-{method}"
+    def show_or_say(message: Any, category: type[Warning], *place: Any, **more: Any) -> None:
+        if category is not Notice:
+            show(message, category, *place, **more)
+        elif str(message) not in said:
+            said.add(str(message))
+            say(str(message))
+
+    with warnings.catch_warnings(action="always", category=Notice):
+        warnings.showwarning = show_or_say
+        yield
 
 
 def own_stdout() -> AbstractContextManager[Any]:
@@ -87,67 +74,6 @@ def fail_for(problems: list[str]) -> None:
         click.echo(problem, err=True)
     if problems:
         raise click.exceptions.Exit(1)
-
-
-@dataclass
-class Outputs:
-    """The files that a command will write, each checked before it starts."""
-
-    main: "PathLike"
-    frames: str | None = None
-    plot: str | None = None
-    inputs: Sequence[str] = ()
-
-    @classmethod
-    def taken_from(
-        cls, options: Options, default_stem: str, *inputs: str, suffix: str = ".png"
-    ) -> "Outputs":
-        from cnnviz.media import writing
-
-        main = options.pop("output") or writing.unused_path(default_stem, suffix)
-        named = map(options.get, INPUT_OPTIONS)
-        arrays = (each for each in options["extra_inputs"] if isinstance(each, Path))
-        sources = [*inputs, *filter(None, named), *map(str, arrays)]
-        outputs = cls(main, options.pop("frames", None), options.pop("plot", None), sources)
-        writing.check_output(main, sources)
-        if outputs.frames:
-            writing.check_animation(outputs.frames, sources)
-            options["frames"] = True
-        if outputs.plot:
-            writing.check_picture(outputs.plot, sources)
-        writing.check_distinct(filter(None, [main, outputs.frames, outputs.plot]))
-        return outputs
-
-    def check_data(self, model: "viz.Model") -> None:
-        """Checks the file that goes beside a drawing, once the model has said that there is one."""
-        from cnnviz.media import writing
-
-        if model.space.data_suffix and not writing.is_folder(self.main):
-            writing.check_writable(
-                Path(self.main).with_suffix(model.space.data_suffix), self.inputs
-            )
-
-    def save(self, compute: Callable[[], Any]) -> Any:
-        """Saves what `compute` returns, or what it had when Ctrl-C came."""
-        try:
-            with own_stdout():
-                result = compute()
-        except viz.Interrupted as interruption:
-            self._write(interruption.result)
-            raise
-        return self._write(result)
-
-    def _write(self, result: Any) -> Any:
-        with own_stdout():  # An attribution runs the model again as it is saved.
-            path = result.save(self.main, spare=self.inputs)
-        if changes := result.settings.get("prepared"):
-            _reporter().say(f"Input: {', '.join(changes)}.")
-        click.echo(path)
-        if self.frames:
-            click.echo(result.save_frames(self.frames))
-        if self.plot:
-            click.echo(result.save_plot(self.plot))
-        return result
 
 
 class Reporter:

@@ -126,7 +126,7 @@ def activations(
         network = Network(model, names + [LOGITS] * predicts, device, "fp32", simplify=False)
         network.require_room(size)
         with noting_changes() as changes:
-            x = space.valid(space.read(image, size))
+            x = space.read(image, size)
         if predicts and not network.takes(size):  # Its head is for one size only.
             network, predicts = Network(model, names, device, "fp32", simplify=False), False
         layers = network.layers_at(size)

@@ -2,7 +2,9 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,21 +12,24 @@ import torch
 from matplotlib.figure import Figure
 from PIL.Image import Image as Picture
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from cnnviz.analysis.evidence import METHODS, Question
+from cnnviz.analysis.evidence import METHODS, Question, Unsuited
 from cnnviz.analysis.finding import Entry, Finding
 from cnnviz.ascent.job import Progress, ProgressCallback
 from cnnviz.ascent.objectives import Activations, Objective, as_objective, differentiating
 from cnnviz.ascent.units import Class, Neuron, region_on
-from cnnviz.errors import Error, Interrupted, require, require_choice
+from cnnviz.errors import Error, Interrupted, Notice, require, require_choice
 from cnnviz.media.figures import Key, Row, sheet
 from cnnviz.media.heat import scaled_to_one
 from cnnviz.media.reading import names_of
+from cnnviz.media.spool import Spool
 from cnnviz.network import hardware, trunk
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
 from cnnviz.spaces import Space
+from cnnviz.spaces.datasets import Normalized
 from cnnviz.spaces.framing import recorded
 from cnnviz.spaces.items import Item
 from cnnviz.spaces.streaming import Stream
@@ -42,14 +47,22 @@ class Evidence:
     image: str
     unit: str
     method: str
-    #: As the model saw it, after resizing and cropping.
-    input: Tensor
     score: float
-    #: (1 or channels, *size): the method's own numbers, for an input in 0..1.
-    values: Tensor
+    _input: Callable[[], Tensor]
+    _values: Callable[[], Tensor]
     _measure: Callable[[Tensor], float]
     #: What was done to the input to bring it to the model.
     prepared: Sequence[str] = ()
+
+    @property
+    def input(self) -> Tensor:
+        """As the model saw it, after resizing and cropping."""
+        return self._input()
+
+    @property
+    def values(self) -> Tensor:
+        """(1 or channels, *size): the method's own numbers, for an input in 0..1."""
+        return self._values()
 
     @property
     def map(self) -> Tensor:
@@ -89,7 +102,9 @@ class Attribution(Finding):
         title = "Where the evidence lies\nA lower deletion score is a truer map."
         if layers := self.settings.get("cam_layers"):
             title += f"\nGrad-CAM looks at {', '.join(layers)}."
-        title += f" {left_out} more rows are in results.json." if left_out else ""
+        title += f"\n{left_out:,} more rows are not shown. A folder as output holds all." * bool(
+            left_out
+        )
         return sheet(title, rows, inches=2.04, key=Key("evidence, from the least to the most"))
 
     def entries(self) -> Iterator[Entry]:
@@ -117,6 +132,7 @@ def attribute(
     method: str | Sequence[str] = "gradcam",
     cam_layer: str | None = None,
     region: Any = None,
+    deletion: bool = False,
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: ProgressCallback | None = None,
@@ -125,12 +141,14 @@ def attribute(
 
     Args:
         model: From `load` or `Model`.
-        image: An input, or a list or a folder of them.
+        image: An input, or a list, a folder or a dataset of them.
         target: Any objective, or classes by position or name. By default, each input's top
             class, or what sets its embedding apart from a blank input's.
         method: One or several of gradcam, saliency, smoothgrad, guided, integrated and occlusion.
+            "all" is those that the model allows.
         cam_layer: Where Grad-CAM looks. By default, the last map on the way to the unit.
         region: For a segmenter, a mask that is white where the class's map counts.
+        deletion: Measure each deletion score along the way, and not when it is first asked for.
         seed: For SmoothGrad's noise.
         device: Where to run. By default, the fastest there is.
         progress: Called with a `Progress` after each input.
@@ -139,6 +157,8 @@ def attribute(
     space = model.space
     methods = list(dict.fromkeys([method] if isinstance(method, str) else method))
     require(methods, "Name a method.")
+    is_all = "all" in methods
+    methods = list(METHODS) if is_all else methods
     for name in methods:
         require_choice("method", name, METHODS)
     require(cam_layer is None or "gradcam" in methods, "cam_layer is for Grad-CAM alone.")
@@ -150,10 +170,14 @@ def attribute(
         read = list(objective.layers) if objective else [LOGITS]
         area = None if objective else region_on(model.layer(LOGITS), model, region)
         is_local = area is not None or _is_local(model, objective, read)
-        cam = _cam_layers(model, read, cam_layer, is_local) if "gradcam" in methods else []
+        cam = []
+        if "gradcam" in methods:
+            with _dropping("gradcam", methods, is_all and cam_layer is None):
+                cam = _cam_layers(model, read, cam_layer, is_local)
         several = isinstance(image, list | tuple) or getattr(image, "ndim", 0) > len(space.shape)
-        stream = Stream(list(image) if several else [image], space)
-        total = (stream.total or 0) * count * sum(METHODS[name].passes for name in methods)
+        is_data = isinstance(image, Normalized | DataLoader | Dataset)
+        stream = Stream(image if is_data else list(image) if several else [image], space)
+        total = (stream.total or 1) * count * sum(METHODS[name].passes for name in methods)
         names = read + [layer.name for layer in cam]
         # Only the simplified network has a gradient where the model's own code cuts it.
         is_cut = model.graph.cuts_gradient or any(model.graph.source_of(x).is_spent for x in cam)
@@ -164,6 +188,7 @@ def attribute(
         settings |= names_of(region=region)
 
         found: list[Evidence] = []
+        spool = Spool()
         report, done = progress or (lambda _: None), 0
         report(Progress(done, total, settings))
         result = Attribution(
@@ -171,11 +196,14 @@ def attribute(
         )
         try:
             for (item,), x in stream.batches(1):
-                x = space.valid(x).to(device)
-                settings |= recorded(stream.changes)
+                kept, x = spool.keep(x), x.to(device)
+                settings |= stream.settings()
                 for unit in range(count):
                     question = Question(network, x, objective, unit, cam, is_local, area, seed)
-                    found += [_answer(question, item, name) for name in methods]
+                    answers = _answers(question, item, kept, spool, methods, is_all and not found)
+                    for each in answers if deletion else ():
+                        _ = each.deletion
+                    found += answers
                     done += sum(METHODS[name].passes for name in methods)
                     report(Progress(done, total, settings))
         except KeyboardInterrupt:
@@ -186,16 +214,50 @@ def attribute(
     return result
 
 
-def _answer(question: Question, item: Item, method: str) -> Evidence:
-    with differentiating():
-        values = METHODS[method].explain(question).detach().float().cpu()
-    require(values.isfinite().all(), f"The evidence for {item.name} overflowed or is NaN.")
-    model = question.network.model
+@contextmanager
+def _dropping(method: str, methods: list[str], may_drop: bool) -> Iterator[None]:
+    """Takes a method that does not suit the model out of `methods`, if it may."""
+    try:
+        yield
+    except Unsuited as error:
+        if not may_drop:
+            raise
+        methods.remove(method)
+        warnings.warn(f"{METHODS[method].title} is left out. {error.cause}", Notice, stacklevel=4)
+
+
+def _answers(
+    question: Question,
+    item: Item,
+    kept: Callable[[], Tensor],
+    spool: Spool,
+    methods: list[str],
+    may_drop: bool,
+) -> list[Evidence]:
+    found = {}
+    for method in list(methods):
+        with _dropping(method, methods, may_drop), differentiating():
+            values = METHODS[method].explain(question).detach().float().cpu()
+            found[method] = spool.keep(values)
+        require(
+            method not in found or values.isfinite().all(),
+            f"The evidence for {item.name} overflowed or is NaN.",
+        )
     assert question.objective is not None
-    unit = question.objective.units(model)[question.unit]
-    shown = model.space.finish(question.x[0]).cpu()
-    measure = functools.partial(_deletion, question)
-    return Evidence(item.name, unit, method, shown, question.score, values, measure, item.changes)
+    model = question.network.model
+    unit, score = question.objective.units(model)[question.unit], question.score
+    bare = replace(question, x=torch.empty(0))
+
+    def shown() -> Tensor:
+        return model.space.finish(kept()[0])
+
+    def measure(importance: Tensor) -> float:
+        return _deletion(replace(bare, x=kept().to(bare.network.device)), importance)
+
+    return [
+        Evidence(item.name, unit, method, score, shown, values, measure, item.changes)
+        for method, values in found.items()
+    ]
 
 
 def _deletion(question: Question, importance: Tensor) -> float:
@@ -206,7 +268,7 @@ def _deletion(question: Question, importance: Tensor) -> float:
     )
     cuts = torch.linspace(0, order.numel(), DELETION_STEPS + 1).view(-1, *[1] * (x.ndim - 1))
     inputs = torch.where((order < cuts).to(x.device), question.ground, x)
-    with hardware.working(x.device, 0), torch.no_grad():
+    with hardware.working(x.device, 0, is_brief=True), torch.no_grad():
         if isinstance(objective, Class) and objective.head.has_probabilities:
             curve = torch.cat(
                 [
@@ -218,7 +280,9 @@ def _deletion(question: Question, importance: Tensor) -> float:
             )
         else:
             curve = torch.cat([question(batch) for batch in inputs.split(question.batch_size)])
-            curve = curve - curve[-1]
+            curve = curve - curve[curve.isfinite()][-1]
+        # A model that stretches its input's range has no answer for a blank.
+        curve = curve.nan_to_num(0, 0, 0)
     return (torch.trapezoid(curve, dx=1 / DELETION_STEPS) / (curve.abs().max() or 1)).item()
 
 
@@ -263,9 +327,9 @@ def _cam_layers(model: Model, read: Sequence[str], name: str | None, is_local: b
             f"After {name} the model reads only its class token, so the patches there count for "
             "nothing. Name a layer before the last attention.",
         )
-    require(
-        not any(layer.is_warped for layer in layers),
-        "The model warps its input by amounts that it computes, so its maps do not lie over the "
-        "input. Choose another --method, such as occlusion.",
-    )
+    if any(layer.is_warped for layer in layers):
+        raise Unsuited(
+            "The model warps its input by amounts that it computes, so its maps do not lie over "
+            "the input."
+        )
     return layers

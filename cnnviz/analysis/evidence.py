@@ -17,7 +17,7 @@ from cnnviz.ascent.objectives import Activations, Objective, gradient_of
 from cnnviz.ascent.similarity import Similarity, embedding_of
 from cnnviz.ascent.units import Class
 from cnnviz.canvas.dice import Dice
-from cnnviz.errors import require
+from cnnviz.errors import Error
 from cnnviz.network import hardware
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model
@@ -26,6 +26,14 @@ from cnnviz.network.prepared import Network
 NOISY_COPIES, NOISE = 24, 0.15
 PATH_STEPS = 50
 WINDOWS_ACROSS = 7
+
+
+class Unsuited(Error):
+    """A method that cannot explain this model, where others can."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause} Choose another --method, such as occlusion.")
+        self.cause = cause
 
 
 class _Distinctness(Similarity):
@@ -143,17 +151,16 @@ def guided(question: Question) -> Tensor:
     def read(x: Tensor) -> dict[str, Tensor]:
         with _Guide() as guide:
             seen = question.network.exact(x)
-        require(
-            all(each.requires_grad for each in seen.values()),
-            "Guided backpropagation follows the model's own gradient, which a detach, no_grad or "
-            "checkpoint in its forward cuts. Choose another --method, such as smoothgrad.",
-        )
-        others = ", ".join(sorted(guide.others))
-        require(
-            guide.relus and not others,
-            "Guided backpropagation is defined for ReLUs, and the way to this unit has "
-            f"{others or 'none'}. Choose another --method, such as smoothgrad.",
-        )
+        if not all(each.requires_grad for each in seen.values()):
+            raise Unsuited(
+                "Guided backpropagation follows the model's own gradient, which a detach, no_grad "
+                "or checkpoint in its forward cuts."
+            )
+        if guide.others or not guide.relus:
+            raise Unsuited(
+                "Guided backpropagation is defined for ReLUs, and the way to this unit has "
+                f"{', '.join(sorted(guide.others)) or 'none'}."
+            )
         return seen
 
     method = attr.Saliency(lambda x: question.of_input(x, read))

@@ -20,7 +20,6 @@ from cnnviz.methods.maximize import maximize
 from cnnviz.network import hardware
 from cnnviz.network.model import Model, require_model
 from cnnviz.network.prepared import Network
-from cnnviz.spaces.framing import recorded
 from cnnviz.spaces.streaming import Stream
 
 MOST_UNITS_DRAWN = 32
@@ -48,10 +47,11 @@ class Exemplars(Finding):
             ]
             is_wide = any(has_text(picture) for picture, _ in cells)
             first, *rest = in_rows(cells, 4 if is_wide else 13)
-            rows += [Row(first.cells, name), *rest]
+            is_silent = not (self.most[unit][0].score or self.least[unit][0].score)
+            rows += [Row(first.cells, name + ": zero on every example" * is_silent), *rest]
         title = f"What excites each unit most and least, of {self.settings['examples']:,} examples"
         if left_out := len(self.units[MOST_UNITS_DRAWN:]):
-            title += f"\n{left_out} more units are in results.json."
+            title += f"\n{left_out} more units are not shown. A folder as output holds all."
         return sheet(title, rows, inches=1.15)
 
     def entries(self) -> Iterator[Entry]:
@@ -114,7 +114,7 @@ def exemplars(
             if not survey.most.seen:
                 raise
             settings["interrupted"] = True
-        settings |= {"examples": survey.most.seen} | recorded(stream.changes)
+        settings |= {"examples": survey.most.seen} | stream.settings()
         kept = {1: count, -1: (count + 1) // 2}
         found: dict[tuple[int, int], list[Example]] = {}
         wanted = [

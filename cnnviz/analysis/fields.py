@@ -84,7 +84,7 @@ def receptive_field(
         with noting_changes() as changes:
             is_noise = image is None
             x = space.random(space.size, generator) if is_noise else space.read(image, space.size)
-        x, is_cut = space.valid(x), model.graph.cuts_gradient
+        is_cut = model.graph.cuts_gradient
         network = Network(model, [layer.name], device, "fp32", simplify=is_cut)
         influence = torch.zeros(space.size)
         for _ in range(TRIES):

@@ -55,9 +55,9 @@ class Finding(ABC):
             writing.write_picture(picture, path, self.settings)
             return Path(path)
         folder = ResultFolder(path, spare, self.settings)
-        for entry in self.entries():
-            folder.put(entry.picture, entry.record(), entry.values)
-        folder.finish(picture)
+        with folder.finishing(picture):
+            for entry in self.entries():
+                folder.put(entry.picture, entry.record(), entry.values)
         return Path(path)
 
     def __repr__(self) -> str:

@@ -1,15 +1,17 @@
 """Results as a folder: a bare PNG for each, `grid.png` and `results.json`."""
 
-import itertools
-import re
-from collections.abc import Iterable, Mapping
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.media import writing
+from cnnviz.errors import Error, require
+from cnnviz.media import outputs, writing
 from cnnviz.media.arrays import write_array
 from cnnviz.media.grid import grid, legible
 from cnnviz.media.lettering import remarks
@@ -18,19 +20,21 @@ if TYPE_CHECKING:
     from cnnviz.ascent.result import Result
 
 FORMAT = 1
-GRID, INDEX = writing.FOLDER_FILES
+GRID, INDEX, EARLIER = "grid.png", "results.json", "earlier"
+FILE_KEYS = ("file", "data", "animation")
 
 
 class ResultFolder:
     """Takes results one at a time, so that a long run holds only their thumbnails.
 
-    It never gives a result the name of one of the `inputs`.
+    A result may replace a file of an earlier run's, but never an input or anyone else's file. What
+    is left of that run is moved to a sub-folder.
     """
 
     def __init__(
         self,
         path: writing.PathLike,
-        inputs: Iterable[writing.PathLike] = (),
+        inputs: Sequence[writing.PathLike] = (),
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.path = Path(path)
@@ -38,16 +42,32 @@ class ResultFolder:
         self._records: list[dict[str, Any]] = []
         self._cells: list[tuple[Picture, str]] = []
         self._columns: int | None = None
-        given = [Path(each).resolve() for each in inputs]
-        if self.path.resolve() in given:
-            given += self.path.resolve().iterdir()
-        self._taken = {file.stem.casefold() for file in given if file.parent == self.path.resolve()}
-        self._taken.add(Path(GRID).stem)
+        for name in (GRID, INDEX):
+            outputs.check_writable(self.path / name, inputs)
+        with writing.naming_failure(path):
+            present = {file.name for file in self.path.iterdir()} if self.path.is_dir() else set()
+        listed = (self.path / name for name in _listed_in(self.path) & present)
+        self._earlier = {
+            file.name for file in listed if file.is_file() and not outputs.is_among(file, inputs)
+        }
+        self._taken = {Path(name).stem.casefold() for name in {GRID, *present - self._earlier}}
+        self._taken.discard(Path(INDEX).stem)
 
     def __len__(self) -> int:
         return len(self._records)
 
     def add(self, result: "Result") -> None:
+        """Its files and the record change together, so they agree however the run ends."""
+        count = len(self._records)
+        try:
+            with writing.together():
+                self._add(result)
+                self._write_index(unfinished=True)
+        except BaseException:
+            del self._records[count:]
+            raise
+
+    def _add(self, result: "Result") -> None:
         self._settings = self._settings or dict(result.settings)
         if result.settings.get("interrupted"):
             self._settings["interrupted"] = True
@@ -80,21 +100,68 @@ class ResultFolder:
         self._records.append(files | record)
 
     def finish(self, sheet: Picture | None = None) -> None:
+        with self.finishing(sheet):
+            pass
+
+    @contextmanager
+    def finishing(self, sheet: Picture | None = None) -> Iterator[None]:
+        """What is added meanwhile appears with the record and the grid, or none of them does."""
+        with writing.together():
+            yield
+            if sheet is None:
+                pictures, captions = zip(*self._cells, strict=True)
+                title = remarks(self._settings)
+                sheet = grid(pictures, captions, title=title, columns=self._columns)
+            writing.write_picture(sheet, self.path / GRID, self._settings)
+            self._write_index()
+        self._set_aside(self._left_over)
+
+    @property
+    def _left_over(self) -> list[str]:
+        return sorted(self._earlier - _files_of(self._records))
+
+    def _write_index(self, *, unfinished: bool = False) -> None:
         index = {"format": FORMAT, "settings": self._settings, "results": self._records}
+        if unfinished and self._left_over:
+            index[EARLIER] = self._left_over
         writing.write_json(index, self.path / INDEX)
-        if sheet is None:
-            pictures, captions = zip(*self._cells, strict=True)
-            sheet = grid(pictures, captions, title=remarks(self._settings), columns=self._columns)
-        writing.write_picture(sheet, self.path / GRID, self._settings)
+
+    def _set_aside(self, names: Sequence[str]) -> None:
+        if not names:
+            return
+        folders = map(self.path.joinpath, outputs.numbered(EARLIER))
+        folder = next(
+            each
+            for each in folders
+            if not each.is_file() and not any(os.path.lexists(each / name) for name in names)
+        )
+        with writing.naming_failure(folder):
+            folder.mkdir(exist_ok=True)
+            for name in names:
+                (self.path / name).rename(folder / name)
 
     def _unused_stem(self, unit: str) -> str:
-        numbered = (f"{file_stem(unit)}-{number}" for number in itertools.count(2))
-        stems = itertools.chain([file_stem(unit)], numbered)
+        stems = outputs.numbered(outputs.portable(outputs.file_stem(unit)))
         stem = next(stem for stem in stems if stem.casefold() not in self._taken)
         self._taken.add(stem.casefold())
         return stem
 
 
-def file_stem(text: str) -> str:
-    """Any text as a name that stays in its folder and fits every file system's limit."""
-    return re.sub(r"[^\w.]+", "-", text)[:60].strip("-.") or "result"
+def _listed_in(folder: Path) -> set[str]:
+    """The files that an earlier run wrote there, besides its grid and its record."""
+    remedy = "that is not from cnnviz. Choose another folder, or move that file."
+    if not (folder / INDEX).exists():
+        require(not (folder / GRID).exists(), f"{folder} holds a {GRID} {remedy}")
+        return set()
+    try:
+        index = json.loads((folder / INDEX).read_bytes())
+        version, _, names = index["format"], index["settings"], _files_of(index["results"])
+        names.update(index.get(EARLIER, ()))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise Error(f"{folder} holds a {INDEX} {remedy}") from error
+    require(version == FORMAT, f"{folder} is from a newer cnnviz (format {version}). Upgrade.")
+    return names - {GRID, INDEX}
+
+
+def _files_of(records: Iterable[Mapping[str, Any]]) -> set[str]:
+    return {record[key] for record in records for key in FILE_KEYS if key in record}

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cnnviz.ascent.folder import ResultFolder
 from cnnviz.errors import require
-from cnnviz.media import writing
+from cnnviz.media import outputs, writing
 from cnnviz.media.grid import grid, legible
 from cnnviz.media.lettering import remarks
 from cnnviz.spaces import Space
@@ -166,20 +166,26 @@ class Result:
     def save(self, path: writing.PathLike, *, spare: Sequence[writing.PathLike] = ()) -> Path:
         """Writes one picture, a labelled grid of several, or, without a suffix, a folder.
 
-        In a folder, no result takes the name of a file in `spare`.
+        It replaces no file in `spare`, and none that `path` does not name unless it wrote it.
         """
         if writing.is_folder(path):
             folder = ResultFolder(path, spare)
-            folder.add(self)
-            folder.finish()
+            with folder.finishing():
+                folder.add(self)
         elif len(self) == 1 and self.outcomes[0].animation and writing.can_move(path):
             writing.write_animation(self.outcomes[0].animation, path)
         else:
+            if self.space.data_suffix:
+                outputs.check_companion(path, self.space.data_suffix, spare)
             # A dead unit's blank picture goes out only with its label, and so do trust measures.
-            first = self.outcomes[0]
+            first, values = self.outcomes[0], [outcome.input for outcome in self.outcomes]
             bare = len(self) == 1 and (first.alive or first.picture) and not self.trust[0]
-            writing.write_picture(self.pictures()[0] if bare else self.grid(), path, self.settings)
-            self.space.save_data([outcome.input for outcome in self.outcomes], Path(path))
+            writing.write_with_companion(
+                self.pictures()[0] if bare else self.grid(),
+                path,
+                self.settings,
+                lambda: self.space.save_data(values, Path(path)),
+            )
         return Path(path)
 
     def save_frames(self, path: writing.PathLike) -> Path:

@@ -1,6 +1,5 @@
 """A climb among inputs made of pieces: try what the gradient suggests, and keep what works."""
 
-import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,7 +9,7 @@ from cnnviz.ascent.objectives import Objective
 from cnnviz.ascent.optimizers import Optimizer, Stepper
 from cnnviz.ascent.units import Class
 from cnnviz.canvas.dice import Dice
-from cnnviz.network.model import Model
+from cnnviz.network.hardware import may_wait
 from cnnviz.spaces.discrete import Discrete
 
 # The rest of the steps are for taking pieces away, which ends as soon as none can go.
@@ -30,22 +29,21 @@ class Search(Optimizer):
     prunes: bool = True
     #: (samples, results, *shape) that these should differ from.
     earlier: Tensor | None = None
-    #: (samples, 1, positions): where nothing may change.
-    closed: Tensor | None = None
+    #: (samples, classes), on the CPU: the position that each class asked for stands for, or -1.
+    places: Tensor | None = None
 
-    def for_batch(self, objective: Objective, model: Model, earlier: Tensor | None) -> "Search":
-        """A move can only be played on an empty point, so each class keeps its own clear."""
-        closed = None
-        for _, term in objective.terms:
-            if isinstance(term, Class):
-                count = len(term.head.labels)
-                places = [self.space.place_of(index, count) for index in term.index.tolist()]
-                own = torch.tensor([-1 if place is None else place for place in places])
-                is_own = (torch.arange(math.prod(self.space.size)) == own[:, None, None]).to(
-                    term.index.device
-                )
-                closed = is_own if closed is None else closed | is_own
-        return replace(self, earlier=earlier, closed=closed)
+    def for_batch(self, objective: Objective, earlier: Tensor | None = None) -> "Search":
+        columns = [
+            [self.space.place_of(index, len(term.head.labels)) for index in term.index.tolist()]
+            for _, term in objective.terms
+            if isinstance(term, Class)
+        ]
+        places = torch.tensor([[-1 if n is None else n for n in each] for each in columns])
+        return replace(self, earlier=earlier, places=places.T if (places >= 0).any() else None)
+
+    def playable(self, x: Tensor) -> Tensor:
+        """A move that is asked for has to be legal."""
+        return x if self.places is None else self.space.playable(x, self.places.expand(len(x), -1))
 
     def start(self, steps: int, x: Tensor, dice: Dice) -> Stepper:
         return _Walk(self, steps, x, dice).step
@@ -87,10 +85,13 @@ class _Walk:
             4, len(x), dtype=torch.bool
         )
         self.failures = torch.zeros(len(x), device=x.device)
+        places = torch.empty(1, 0) if search.places is None else search.places
+        #: (samples, 1, positions): the points of those moves, where nothing may be put.
+        self.closed = (torch.arange(x[0, 0].numel()) == places[..., None]).any(1, True).to(x.device)
         self._forget()
 
     def step(self, slope: Tensor, scores: Tensor) -> Tensor | None:
-        if self.is_done.all():
+        if may_wait(slope.device, self.taken, self.steps) and self.is_done.all():
             return None
         seen = _Point(self.proposed, scores, slope)
         if not self.taken:
@@ -158,14 +159,14 @@ class _Walk:
         return gains * (1 + SHUFFLE * self.dice.uniform(1, gains.shape[2]))
 
     def _with_best(self, options: Tensor, gains: Tensor, count: Tensor) -> Tensor:
-        if self.search.closed is not None:
-            gains = gains.masked_fill(self.search.closed, -torch.inf)
+        gains = gains.masked_fill(self.closed, -torch.inf)
         x, (gain, choice) = self.here.x, gains.max(1, keepdim=True)
         ranks = gain.argsort(dim=2, descending=True).argsort(dim=2)
         picked = (ranks < count[:, None, None]) & (gain > -torch.inf)
         self.tried = torch.zeros_like(gains, dtype=torch.bool).scatter_(1, choice, picked)
         pieces = options.flatten(3).gather(1, choice[:, :, None].expand(-1, -1, x.shape[1], -1))
-        return self.space.settled(torch.where(picked, pieces[:, 0], x.flatten(2)).view(x.shape), x)
+        changed = torch.where(picked, pieces[:, 0], x.flatten(2)).view(x.shape)
+        return self.search.playable(self.space.settled(changed, x))
 
     def _forget(self) -> None:
         x = self.proposed

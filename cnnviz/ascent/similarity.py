@@ -37,7 +37,7 @@ class Similarity(Objective):
 
     def bind(self, model: Model, device: torch.device) -> Self:
         space = model.space
-        x = space.valid(space.read(self.other, space.size))[None].to(device)
+        x = space.read(self.other, space.size)[None].to(device)
         with torch.no_grad():
             seen = Network(model, self.layers, device, "fp32", simplify=False)(x)
         return replace(self, embedding=embedding_of(seen[self.layer]))

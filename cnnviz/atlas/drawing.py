@@ -70,6 +70,8 @@ class LayerJob:
                 write_array(
                     torch.stack(seen)[:, row], folder.file(self.layer, unit, "-responses.npy")
                 )
+                if (pushes := links[row].pop("all_pushes", None)) is not None:
+                    write_array(pushes, folder.file(self.layer, unit, "-pushes.npy"))
                 writing.write_json(record | links[row], folder.file(self.layer, unit, ".json"))
             yield len(units)
 

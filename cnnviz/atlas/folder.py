@@ -4,16 +4,16 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
+from torch import Tensor
 
-from cnnviz.ascent.folder import file_stem
 from cnnviz.errors import Error, first_line, require
-from cnnviz.media import writing
+from cnnviz.media import outputs, writing
+from cnnviz.spaces import Space
 
 FORMAT = 1
 MANIFEST = "atlas.json"
@@ -32,7 +32,7 @@ class AtlasFolder:
         Real data may be added to an atlas, or left out of a later run, but not changed.
         """
         manifest = self.path / MANIFEST
-        writing.check_writable(manifest)
+        outputs.check_writable(manifest)
         # In this order, since another rank writes the manifest before anything else.
         taken = [name for name in OWN_NAMES if os.path.lexists(self.path / name)]
         if not manifest.exists():
@@ -53,14 +53,17 @@ class AtlasFolder:
         def as_made(key: str) -> str:
             return key if key in ("weights", "data") else f"{key} ({stored.get(key)})"
 
-        require(
-            not changed,
-            f"The atlas in {self.path} was made with other {', '.join(map(as_made, changed))}. "
-            f"Use the same again (see {manifest}), or choose another folder.",
-        )
+        if changed:
+            raise self.mismatch(", ".join(map(as_made, changed)))
         if wanted.keys() - stored.keys():
             writing.write_json({"format": FORMAT, "settings": stored | wanted}, manifest)
         self._clear_leftovers(CLOCK_SLACK if shared else 0)
+
+    def mismatch(self, what: str) -> Error:
+        return Error(
+            f"The atlas in {self.path} was made with other {what}. "
+            f"Use the same again (see {self.path / MANIFEST}), or choose another folder."
+        )
 
     def settings(self) -> dict[str, Any]:
         manifest = read_json(self.path / MANIFEST)
@@ -75,7 +78,22 @@ class AtlasFolder:
         return manifest["settings"]
 
     def of_layer(self, layer: str) -> Path:
-        return self.path / "units" / slug(layer)
+        return self.path / "units" / self.slug(layer)
+
+    def slug(self, layer: str) -> str:
+        """A name for files and addresses that no other layer has, on any file system."""
+        name = layer
+        if not re.fullmatch(r"[a-z0-9][a-z0-9_.]{0,50}", layer):
+            stem = outputs.file_stem(layer).encode("ascii", "ignore").decode()
+            name = f"{stem}-{hashlib.sha256(layer.encode()).hexdigest()[:6]}"
+        # An atlas from 0.2.0 may have a folder whose name Windows would refuse.
+        is_kept = name == outputs.portable(name) or (self.path / "units" / name).is_dir()
+        return name if is_kept else outputs.portable(name)
+
+    def drawing(self, space: Space, layer: str, record: Mapping[str, Any]) -> Tensor:
+        """A unit's `filter` result as an input in 0..1, read back from its files."""
+        file = self.of_layer(layer) / record.get("data", record["file"])
+        return space.read(file, space.size)
 
     def file(self, layer: str, unit: int, ending: str) -> Path:
         return self.of_layer(layer) / f"{unit}{ending}"
@@ -94,25 +112,6 @@ class AtlasFolder:
                         path.unlink()
                 except FileNotFoundError:
                     continue  # Another rank was quicker.
-
-
-def slug(layer: str) -> str:
-    """A name for files and addresses that no other layer has, on any file system."""
-    if re.fullmatch(r"[a-z0-9][a-z0-9_.]{0,50}", layer):
-        return layer
-    stem = file_stem(layer).encode("ascii", "ignore").decode()
-    return f"{stem}-{hashlib.sha256(layer.encode()).hexdigest()[:6]}"
-
-
-def digest_of(parts: Iterable[object]) -> str:
-    """Tensors count by their values, wherever they lie, and strings by their text."""
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, torch.Tensor):
-            digest.update(part.detach().to("cpu", torch.float32).contiguous().numpy().data)
-        elif isinstance(part, str):
-            digest.update(part.encode(errors="replace"))
-    return digest.hexdigest()[:16]
 
 
 def read_json(path: Path) -> Any:

@@ -8,23 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from cnnviz.ascent.job import Progress, ProgressCallback
 from cnnviz.ascent.units import Indices, each_of
-from cnnviz.atlas import real
+from cnnviz.atlas import identity, real
 from cnnviz.atlas.drawing import LayerJob
-from cnnviz.atlas.folder import MANIFEST, AtlasFolder, digest_of
+from cnnviz.atlas.folder import MANIFEST, AtlasFolder
 from cnnviz.atlas.pages import Pages
 from cnnviz.choices import PRECISIONS, QUALITIES
-from cnnviz.errors import Interrupted, require, require_choice, require_count
+from cnnviz.errors import require, require_choice, require_count
 from cnnviz.media import writing
 from cnnviz.network import hardware, trunk
-from cnnviz.network.copying import unwrapped
 from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model, require_model
-from cnnviz.network.tracing import replaced
-from cnnviz.spaces.datasets import items_in
 from cnnviz.spaces.streaming import Stream
 
 # The pages are brought up to date whenever that takes under this share of the time.
@@ -85,15 +81,26 @@ def atlas(
     folder = AtlasFolder(output)
     with hardware.isolated(device):
         stream = None if data is None else Stream(data, model.space)
-        settings = _identity(model, stream) | effort
+        settings = identity.settings_of(model, stream) | effort
+    with hardware.isolated(identity.CPU):
+        fingerprint = identity.fingerprint_of(model)
     require(
         not (
             stream and stream.is_path and folder.path.resolve().is_relative_to(Path(data).resolve())
         ),
         f"{output} lies in {data}, so the atlas would be read as data. Choose another folder.",
     )
-    if (folder.path / MANIFEST).exists():
-        folder.claim(settings, shared=world_size > 1)  # A refusal should not wait for the estimate.
+
+    def claim() -> None:
+        folder.claim(settings, shared=world_size > 1)
+        with hardware.isolated(identity.CPU):
+            identity.check_model(folder, model, fingerprint)
+            if stream and rank == 0:
+                identity.check_data(folder, stream)
+
+    # A refusal should not wait for the estimate, and a mistake in the options should leave nothing.
+    if is_begun := (folder.path / MANIFEST).exists():
+        claim()
 
     drawn_layers = [model.layer(name) for name in names]
     jobs = [
@@ -115,8 +122,9 @@ def atlas(
         if progress:
             progress(Progress(done, out_of, plan))
 
-    folder.claim(settings, shared=world_size > 1)
-    pages = Pages(folder, model)
+    if not is_begun:
+        claim()
+    pages = Pages(folder, model, device)
     pages.write_site(names)
     report(0)
     if stream and rank == 0 and (bare := _share(wanted, folder, ending=real.ENDING)):
@@ -162,37 +170,10 @@ def _drawn_and_published(job: LayerJob, folder: AtlasFolder, pages: Pages) -> It
                 pages.publish([job.layer])
                 due = began + (time.monotonic() - began) / PUBLISHING_SHARE
             yield count
-    except Interrupted:
+    except KeyboardInterrupt:
         pages.publish([job.layer])
         raise KeyboardInterrupt from None  # Half-climbed pictures are not kept.
     pages.publish([job.layer])
-
-
-def _identity(model: Model, stream: Stream | None) -> dict[str, Any]:
-    """All that must stay the same from one run to the next."""
-    found: dict[str, Any] = {
-        "weights": digest_of(unwrapped(model.module).state_dict().values()),
-        "shape": model.space.shape,
-        **model.space.settings(),
-    }
-    if model.has_head and model.head.is_binary:
-        found["task"] = "binary"  # Its one output is class 1, where otherwise it is class 0.
-    if model.output is not None:
-        found["output"] = model.output
-    if model.extra_inputs:
-        found["extra_inputs"] = digest_of(
-            [repr(replaced(Tensor, Tensor.tolist, model.extra_inputs))]
-        )
-    if stream and stream.total:
-        names = (item.name for item in items_in(stream.data, model.space))
-        # A dataset's names are only numbers, so a few of its inputs have to speak for it.
-        glimpse = [] if stream.is_path else [stream.glimpse().round(decimals=2)]
-        found["data"] = {
-            "examples": stream.total,
-            "digest": digest_of(itertools.chain(names, glimpse)),
-            **model.space.preparation(),
-        }
-    return found
 
 
 def _layer_names(model: Model, given: str | Sequence[str], classes: bool) -> list[str]:

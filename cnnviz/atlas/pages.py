@@ -11,7 +11,8 @@ from typing import Any
 import torch
 
 from cnnviz.atlas import real
-from cnnviz.atlas.folder import AtlasFolder, read_json, slug
+from cnnviz.atlas.duplicates import duplicates_in
+from cnnviz.atlas.folder import AtlasFolder, read_json
 from cnnviz.media import writing
 from cnnviz.media.arrays import read_array
 from cnnviz.network.layers import LOGITS
@@ -19,13 +20,13 @@ from cnnviz.network.model import Model
 
 SITE = Path(__file__).with_name("site")
 SAMPLES = 8
-# Two units are twins if each one's picture excites the other this much, as a share of its own.
-TWINS = 0.95
+# A layer's page knows this many pushes in all, beyond each unit's strongest.
+PUSHES, FEWEST_PUSHERS = 20_000, 12
 
 
 class Pages:
-    def __init__(self, folder: AtlasFolder, model: Model) -> None:
-        self._folder, self._model = folder, model
+    def __init__(self, folder: AtlasFolder, model: Model, device: torch.device) -> None:
+        self._folder, self._model, self._device = folder, model, device
 
     def write_site(self, layers: Sequence[str]) -> None:
         for source in SITE.iterdir():
@@ -57,8 +58,9 @@ class Pages:
             unit: read_json(folder.file(layer, unit, ".json"))
             for unit in sorted(folder.finished(layer))
         }
-        for unit, twins in _twins(folder, layer, units).items():
+        for unit, twins in duplicates_in(folder, self._model, layer, units, self._device).items():
             units[unit]["twins"] = twins
+        _add_more_pushes(folder, layer, units)
         drawn = list(units)
         for unit in sorted(folder.finished(layer, real.ENDING)):
             units.setdefault(unit, {})["real"] = read_json(folder.file(layer, unit, real.ENDING))
@@ -68,16 +70,21 @@ class Pages:
             "dead": len(drawn) - len(alive),
             # Of each set of twins one has to stay, so this is how many could go.
             "twins": sum(min(units[unit].get("twins", [[unit]]))[0] < unit for unit in drawn),
+            "examples": next((sum(u["real"]["counts"]) for u in units.values() if "real" in u), 0),
             "samples": [[unit, units[unit]["filter"]] for unit in alive[:SAMPLES]],
         }
-        self._write_script(f"layer-{slug(layer)}", units)
+        self._write_script(f"layer-{folder.slug(layer)}", units)
         _update(folder.of_layer(layer) / "layer.json", json.dumps(summary).encode())
 
     def _publish_model(self) -> None:
         model, layers = self._model, []
         for name in self._present():
             summary = read_json(self._folder.of_layer(name) / "layer.json")
-            own: dict[str, Any] = {"name": name, "slug": slug(name), "is_classes": name == LOGITS}
+            own: dict[str, Any] = {
+                "name": name,
+                "slug": self._folder.slug(name),
+                "is_classes": name == LOGITS,
+            }
             if name == LOGITS:
                 own["shape"] = [len(model.head.labels)]
             layers.append(model.layer(name).summary() | own | summary)
@@ -98,29 +105,18 @@ class Pages:
         _update(self._folder.path / "pages" / f"{name}.js", text.encode())
 
 
-def _twins(
-    folder: AtlasFolder, layer: str, records: Mapping[int, Any]
-) -> dict[int, list[tuple[int, float]]]:
-    """Each unit's likest others, by the geometric mean of the two shares, which evens out luck.
-
-    Both pictures must agree: a filter's cannot tell an edge from its opposite, and a small
-    neuron's shows little more than the signs of its weights.
-    """
-    units = [unit for unit, record in records.items() if record["filter"]["status"] == "ok"]
-    if len(units) < 2:
-        return {}
-    responses = [read_array(folder.file(layer, unit, "-responses.npy")) for unit in units]
-    likeness = torch.ones(len(units), len(units)).fill_diagonal_(0)
-    for row, kind in zip(range(len(responses[0])), ("filter", "neuron"), strict=False):
-        before = torch.tensor([records[unit][kind]["score_before"] for unit in units])
-        gains = torch.stack([each[row, units] for each in responses]).sub_(before).relu_()
-        shares = (gains / gains.diagonal()).nan_to_num_(0, 0, 0)
-        likeness = torch.minimum(likeness, (shares * shares.T).sqrt_())
-    found: dict[int, list[tuple[int, float]]] = {}
-    for row in (likeness.amax(1) >= TWINS).nonzero()[:, 0].tolist():
-        others = (likeness[row] >= TWINS).nonzero()[:SAMPLES, 0].tolist()
-        found[units[row]] = [(units[other], likeness[row, other].item()) for other in others]
-    return found
+def _add_more_pushes(folder: AtlasFolder, layer: str, records: Mapping[int, Any]) -> None:
+    """A unit may be among a class's strongest without that class being among the unit's."""
+    files = {unit: folder.file(layer, unit, "-pushes.npy") for unit in records}
+    if not (units := [unit for unit, file in files.items() if file.exists()]):
+        return
+    table = torch.stack([read_array(files[unit]) for unit in units])
+    best = table.topk(min(len(units), max(FEWEST_PUSHERS, PUSHES // table.shape[1])), dim=0)
+    for rows, amounts in zip(best.indices.tolist(), best.values.tolist(), strict=True):
+        for index, (row, amount) in enumerate(zip(rows, amounts, strict=True)):
+            record = records[units[row]]
+            if amount > 0 and all(index != listed for listed, _ in record["pushes"]):
+                record.setdefault("more_pushes", []).append((index, amount))
 
 
 def _update(path: Path, content: bytes) -> None:

@@ -71,5 +71,6 @@ def add_real_examples(
             "examples": sorted(listed, key=lambda each: -each["score"]),
             "counts": counts.tolist(),
             "range": edges[[0, -1]].tolist(),
+            **stream.settings(),
         }
         writing.write_json(record, folder.file(layer, units[layer][row], ENDING))

@@ -40,11 +40,11 @@ class Wiring:
         seen = None
         if self._previous:
             seen, shares = self._contributions(self._previous, index, x)
-            for record, row in zip(found, shares, strict=True):
+            for record, row in zip(found, shares.cpu(), strict=True):
                 record |= {"previous": self._previous, "feeds": _strongest(row)}
         if self._pushes:
-            for record, row in zip(found, self._effects(index, x, seen), strict=True):
-                record["pushes"] = _strongest(row)
+            for record, row in zip(found, self._effects(index, x, seen).cpu(), strict=True):
+                record |= {"pushes": _strongest(row), "all_pushes": row.nan_to_num(0, 0, 0)}
         return found
 
     def _contributions(
@@ -73,7 +73,7 @@ class Wiring:
             return output * others.view(*others.shape, *[1] * (output.ndim - 2))
 
         with torch.no_grad():
-            before = (seen or self._network(x))[LOGITS]
+            before = (seen or self._network(x))[LOGITS].detach()
             after = self._network.through(x, self._layer, silence)[LOGITS]
         head = self._network.model.head
         return head.pooled(head.scores(before), before) - head.pooled(head.scores(after), after)

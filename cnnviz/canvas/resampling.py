@@ -1,16 +1,26 @@
 """Resizing and blurring of batches with one, two or three spatial axes."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+# CUDA's antialiasing runs out of shared memory at a reduction of about 47 times.
+REDUCTION = 32
+
 
 def resized(x: Tensor, size: Sequence[int]) -> Tensor:
     if x.shape[2:] == tuple(size):
         return x
+    if (
+        len(size) == 2
+        and not x.is_cpu
+        and max(map(operator.truediv, x.shape[2:], size)) > REDUCTION
+    ):
+        return resized(x.cpu(), size).to(x.device)
     if len(size) == 2:
         return F.interpolate(x, tuple(size), mode="bicubic", antialias=True)
     return F.interpolate(x, tuple(size), mode="linear" if len(size) == 1 else "trilinear")

@@ -34,7 +34,8 @@ class Warp:
     ) -> None:
         self._fill, rank = fill, len(size)
         # grid_sample lists axes last first, and wants two at least.
-        extents = torch.tensor([*reversed(size), 1][: max(rank, 2)], device=dice.device)
+        sides = [*reversed(size), 1][: max(rank, 2)]
+        extents = torch.tensor(sides, device=dice.device)
         draws = dice.uniform(steps, 2 + len(extents)).transpose(0, 1)
         linear = torch.eye(len(extents), device=dice.device).repeat(*draws.shape[:2], 1, 1)
         if rank > 1:
@@ -49,7 +50,7 @@ class Warp:
             linear, shift = linear * (1 - cut), shift + cut * boxes[..., 1:] * (extents - 1) / 2
         self._views = iter(torch.cat([linear, shift], -2) * 2 / extents)
 
-        centred = [torch.arange(n, device=dice.device) - (n - 1) / 2 for n in extents.tolist()]
+        centred = [torch.arange(n, device=dice.device) - (n - 1) / 2 for n in sides]
         points = torch.meshgrid(*reversed(centred), indexing="ij")[::-1]
         self._points = torch.stack([*points, torch.ones_like(points[0])], -1)
 

@@ -3,6 +3,7 @@
 All share one set of axes, measured in inches, since making axes for each takes seconds.
 """
 
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL.Image import Image as Picture
 
+from cnnviz.media.fonts import for_matplotlib
 from cnnviz.media.heat import AMOUNTS, SIGNS
 from cnnviz.media.lettering import FAINT_INK, INK, has_text
 from cnnviz.media.reading import opaque
@@ -94,11 +96,12 @@ def chart_below(
     width, height = figure.get_size_inches()
     left, bottom = 2.0, 0.45 + KEY * (len(figure.axes) > 1)
     box = (left / width, bottom / height, min(4.5, width - 2.8) / width, (inches - 0.45) / height)
-    axes = figure.add_axes(box)
+    axes, labels = figure.add_axes(box), [for_matplotlib(shortened(name, 28)) for name in names]
     bars = axes.barh(range(len(names)), values, color="#b5367a")
     axes.bar_label(bars, fmt="%.3g", padding=3, fontsize=8)
-    labels = [shortened(name, 28) for name in names]
-    axes.set_yticks(range(len(names)), labels, fontsize=8, parse_math=False)
+    axes.set_yticks(range(len(names)), [shown for shown, _ in labels], fontsize=8)
+    for tick, (_, lettering) in zip(axes.get_yticklabels(), labels, strict=True):
+        tick.set(**lettering)
     axes.set_xlabel(label, fontsize=8, parse_math=False)
     axes.tick_params(labelsize=8)
     axes.invert_yaxis()
@@ -119,6 +122,8 @@ def in_rows(cells: Sequence[Cell], columns: int) -> list[Row]:
 
 
 def shortened(text: str, letters: int) -> str:
+    is_wide = [unicodedata.east_asian_width(letter) in "WF" for letter in text]
+    letters = letters * len(text) // (len(text) + sum(is_wide) or 1)
     half = max(1, (letters - 1) // 2)
     return text if len(text) <= letters else f"{text[:half]}…{text[-half:]}"
 
@@ -135,5 +140,6 @@ def _write(
     """Lines after the first are fainter."""
     for row, line in enumerate(text.splitlines()):
         style: dict[str, Any] = {"color": FAINT_INK if row else INK, "fontsize": size - bool(row)}
-        shown = shortened(line, round(room * LETTERS_PER_INCH * (1.1 if row else 1)))
-        axes.text(x, y + row * leading, shown, va="top", parse_math=False, **style)
+        letters = round(room * LETTERS_PER_INCH * (1.1 if row else 1))
+        shown, lettering = for_matplotlib(shortened(line, letters))
+        axes.text(x, y + row * leading, shown, va="top", **lettering, **style)

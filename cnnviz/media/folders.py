@@ -1,8 +1,8 @@
 """Finds the files of one kind in a folder."""
 
 import os
+import re
 from collections.abc import Collection, Iterator
-from itertools import filterfalse
 from pathlib import Path
 
 from PIL import Image
@@ -12,6 +12,10 @@ from cnnviz.media import reading  # noqa: F401 (registers HEIC)
 
 # Pillow knows these suffixes, but in a folder of photos they are something else.
 NOT_PICTURES = frozenset({".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".wmf", ".emf"})
+
+# What the parts of a split are called, as a word of their names. The first is held out by choice.
+TRAINING = "train|training"
+HELD_OUT = ("val|valid|validation|dev|eval|evaluation", "test|testing|holdout")
 
 
 def is_hidden(path: Path) -> bool:
@@ -29,20 +33,83 @@ def pictures_in(folder: str | os.PathLike[str], *, nested: bool = False) -> list
 def files_at(
     path: Path, suffixes: Collection[str], *, nested: bool = True
 ) -> Iterator[tuple[str, Path]]:
-    """A file itself, or a folder's files that have these suffixes and are not hidden.
+    """A file itself, or a folder's files whose names have these endings and are not hidden.
 
-    They come in order of name, each with its path from the folder.
+    They come in order of name, each with its path from the folder, and once, even if linked.
     """
     if not path.is_dir():
         yield path.name, path
         return
+    root, endings, reached = path.resolve(), tuple(suffixes), set[Path]()
+
+    def comes_anyway(target: Path) -> bool:
+        if not target.is_relative_to(root):
+            return root.is_relative_to(target)
+        parts = target.relative_to(root).parts
+        is_listed = target.is_dir() or target.name.lower().endswith(endings)
+        is_near = nested or len(parts) == 1
+        return is_listed and is_near and not any(is_hidden(Path(part)) for part in parts)
+
+    def walk(folder: Path, prefix: str, is_linked: bool) -> Iterator[tuple[str, Path]]:
+        for entry in entries_of(folder):
+            is_folder, is_link = entry.is_dir(), entry.is_symlink()
+            if not (nested if is_folder else entry.name.lower().endswith(endings)):
+                continue
+            if (is_link or is_linked) and entry.exists():
+                if (target := entry.resolve()) in reached or comes_anyway(target):
+                    continue
+                reached.add(target)
+            if is_folder:
+                yield from walk(entry, f"{prefix}{entry.name}/", is_linked or is_link)
+            else:
+                yield prefix + entry.name, entry
+
+    yield from walk(path, "", False)
+
+
+def entries_of(folder: Path) -> Iterator[Path]:
     try:
-        names = sorted(entry.name for entry in path.iterdir())
+        names = sorted(entry.name for entry in folder.iterdir())
     except OSError as error:
-        raise Error(f"Cannot read {path}: {error.strerror}.") from error
-    for entry in filterfalse(is_hidden, map(path.joinpath, names)):
-        if not entry.is_dir():
-            if entry.suffix.lower() in suffixes:
-                yield entry.name, entry
-        elif nested and not path.resolve().is_relative_to(entry.resolve()):
-            yield from ((f"{entry.name}/{name}", file) for name, file in files_at(entry, suffixes))
+        raise Error(f"Cannot read {folder}: {error.strerror}.") from error
+    return (entry for entry in map(folder.joinpath, names) if not is_hidden(entry))
+
+
+def splits_of(data: Path, files: Collection[str] = ()) -> tuple[Path, list[Path]]:
+    """What to train on, and what might be held out, best first.
+
+    The parts are folders or, with these suffixes, `files`. A lone folder stands for what is in it.
+    """
+    if not data.is_dir():
+        return data, []
+    parts = [each for each in entries_of(data) if each.is_dir() or each.suffix.lower() in files]
+    training = [each for each in parts if _is_called(each, TRAINING)]
+    held_out = [each for words in HELD_OUT for each in parts if _is_called(each, words)]
+    held_out = [each for each in dict.fromkeys(held_out) if each not in training]
+    if not (training and held_out):
+        return splits_of(parts[0], files) if _is_wrapper(data) else (data, [])
+    others = [each for each in parts if each.is_dir() and each not in training + held_out]
+    if others and training[0].is_dir() and not any(map(Path.is_dir, entries_of(training[0]))):
+        return data, []  # Classes, among which are trains and test tubes.
+    if len(training) > 1:
+        names = " and ".join(each.name for each in training)
+        raise Error(f"{data} has several parts to train on: {names}. Name one, or merge them.")
+    return _unwrapped(training[0]), list(map(_unwrapped, held_out))
+
+
+def _is_called(part: Path, words: str) -> bool:
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", part.name).lower()
+    return bool(re.search(rf"(?<![a-z])({words})(set|data)?(?![a-z])", spaced))
+
+
+def _is_wrapper(folder: Path) -> bool:
+    """As an archive leaves when it is unpacked into a folder."""
+    parts = list(entries_of(folder))
+    is_lone = len(parts) == 1 and parts[0].is_dir() and not parts[0].is_symlink()
+    return is_lone and any(map(Path.is_dir, entries_of(parts[0])))
+
+
+def _unwrapped(part: Path) -> Path:
+    return (
+        part / part.name if (part / part.name).is_dir() and len([*entries_of(part)]) == 1 else part
+    )

@@ -9,8 +9,9 @@ import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
 
+from cnnviz.media.fonts import font
 from cnnviz.media.heat import coloured
-from cnnviz.media.lettering import font, with_text
+from cnnviz.media.lettering import with_text
 
 COLUMNS = "ABCDEFGHJKLMNOPQRSTUVWXYZ"
 SIDE, RIM, OVERSAMPLING = 300, 17, 3

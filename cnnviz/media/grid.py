@@ -3,15 +3,16 @@
 import math
 from collections.abc import Sequence
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
-from cnnviz.media.lettering import FAINT_INK, INK, font
+from cnnviz.media.lettering import FAINT_INK, INK, width_of, write
 from cnnviz.media.reading import opaque
 
 GAP = 8
 SMALLEST_CELL = 112
 LARGEST_CELL = 512
 LINE_HEIGHT = 16
+TITLE_SIZE, LABEL_SIZE = 15, 12
 
 
 def grid(
@@ -29,20 +30,19 @@ def grid(
     label_height = LINE_HEIGHT * max((len(label.splitlines()) for label in labels), default=0)
     across, down = width + GAP, height + label_height + GAP + (2 if labels else 0)
     sheet_width = GAP + columns * across
-    heading = _wrapped(title, font(15), sheet_width - 2 * GAP)
+    heading = _wrapped(title, sheet_width - 2 * GAP)
     top = GAP + (len(heading) * 21 + 4 if heading else 0)
 
     sheet = Image.new("RGB", (sheet_width, top + math.ceil(len(cells) / columns) * down), "white")
     pen = ImageDraw.Draw(sheet)
     for row, (line, colour) in enumerate(heading):
-        pen.text((GAP, GAP + row * 21), line, colour, font(15))
-    face = font(12)
+        write(pen, GAP, GAP + row * 21, line, colour, TITLE_SIZE)
     for index, cell in enumerate(cells):
         x, y = GAP + index % columns * across, top + index // columns * down
         sheet.paste(cell, (x + (width - cell.width) // 2, y + (height - cell.height) // 2))
         for row, line in enumerate(labels[index].splitlines() if labels else ()):
-            corner = (x, y + height + 3 + row * LINE_HEIGHT)
-            pen.text(corner, _shortened(line, face, width), FAINT_INK if row else INK, face)
+            shown, ink = _shortened(line, width), FAINT_INK if row else INK
+            write(pen, x, y + height + 3 + row * LINE_HEIGHT, shown, ink, LABEL_SIZE)
     return sheet
 
 
@@ -66,21 +66,21 @@ def _columns_for(count: int) -> int:
     return min(range(least, round(least * 1.4) + 1), key=lambda columns: -count % columns)
 
 
-def _shortened(text: str, font: ImageFont.FreeTypeFont, width: int) -> str:
+def _shortened(text: str, width: int) -> str:
     """Cuts from the middle: both ends of a long name tell it from its neighbours."""
     shown, keep = text, min(len(text), 200) // 2
-    while keep > 1 and font.getlength(shown) > width:
+    while keep > 1 and width_of(shown, LABEL_SIZE) > width:
         keep -= 1
         shown = f"{text[:keep]}…{text[-keep:]}"
     return shown
 
 
-def _wrapped(title: str, font: ImageFont.FreeTypeFont, width: int) -> list[tuple[str, str]]:
+def _wrapped(title: str, width: int) -> list[tuple[str, str]]:
     lines = []
     for number, paragraph in enumerate(title.splitlines()):
         colour, line = FAINT_INK if number else INK, ""
         for word in paragraph.split():
-            if line and font.getlength(f"{line} {word}") > width:
+            if line and width_of(f"{line} {word}", TITLE_SIZE) > width:
                 lines.append((line, colour))
                 line = ""
             line = f"{line} {word}".strip()

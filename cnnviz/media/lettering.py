@@ -1,20 +1,25 @@
 """What drawings with words in them share."""
 
-import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
-import matplotlib
-from PIL import Image, ImageFont
+from PIL import Image, ImageDraw
+
+from cnnviz.media import fonts
 
 INK, FAINT_INK = "#1b1b1b", "#666666"
 
 
-@functools.cache
-def font(size: int) -> ImageFont.FreeTypeFont:
-    # Pillow's own font has no accents, Greek or Cyrillic.
-    return ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf", size)
+def width_of(text: str, size: int) -> float:
+    return sum(fonts.font(size, file).getlength(run) for run, file in fonts.runs(text))
+
+
+def write(pen: ImageDraw.ImageDraw, x: float, y: float, text: str, ink: str, size: int) -> None:
+    """One line in any script, with its top left corner here."""
+    baseline = y + fonts.font(size).getmetrics()[0]
+    for run, file in fonts.runs(text):
+        pen.text((x, baseline), run, ink, face := fonts.font(size, file), anchor="ls")
+        x += face.getlength(run)
 
 
 def with_text(picture: Image.Image) -> Image.Image:

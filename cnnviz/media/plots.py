@@ -1,12 +1,15 @@
 """Charts. They use `Figure` directly, so no window opens and pyplot's state is left alone."""
 
 import io
-import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib.figure import Figure
 from PIL import Image
 from torch import Tensor
+
+from cnnviz.media.figures import shortened
+from cnnviz.media.fonts import for_matplotlib
 
 LONGEST_LEGEND = 16
 
@@ -21,16 +24,15 @@ def score_plot(history: Tensor, labels: Sequence[str]) -> Figure:
     axes.set(xlabel="step", ylabel="score")
     axes.spines[["top", "right"]].set_visible(False)
     if len(labels) <= LONGEST_LEGEND:
-        names = [label if len(label) <= 40 else f"{label[:39]}…" for label in labels]
-        legend = figure.legend(lines, names, loc="outside right upper", frameon=False, fontsize=8)
-        for text in legend.get_texts():
-            text.set_parse_math(False)
+        names = [for_matplotlib(shortened(label, 40)) for label in labels]
+        style: dict[str, Any] = {"loc": "outside right upper", "frameon": False, "fontsize": 8}
+        legend = figure.legend(lines, [shown for shown, _ in names], **style)
+        for text, (_, lettering) in zip(legend.get_texts(), names, strict=True):
+            text.set(**lettering)
     return figure
 
 
 def rendered(figure: Figure) -> Image.Image:
     buffer = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
-        figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 0})
+    figure.savefig(buffer, format="png", pil_kwargs={"compress_level": 0})
     return Image.open(buffer).convert("RGB")

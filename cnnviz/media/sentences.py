@@ -1,17 +1,22 @@
-"""Reads sentences and their labels from tables."""
+"""Reads sentences and their labels. Headings and options say where they are, or a message asks."""
 
-import csv
-import io
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cnnviz.errors import Error, require
+from cnnviz.errors import require
+from cnnviz.media import tables
 from cnnviz.media.texts import read_text
 
 SUFFIXES = frozenset({".tsv", ".csv", ".txt", ".tab"})
-LABEL_HEADINGS = frozenset({"label", "labels", "class", "target", "category", "sentiment", "y"})
+#: Of each kind, the first is taken if it is there, and otherwise the only one of the rest.
+HEADINGS = {
+    "text": ("text", "sentence", "review", "comment", "tweet", "message", "content", "phrase"),
+    "label": ("label", "labels", "class", "target", "category", "sentiment", "y"),
+}
+
+#: A column's heading, or its number from 1.
+Column = str | int | None
 
 
 @dataclass(frozen=True)
@@ -21,76 +26,96 @@ class Sentence:
     label: str | None = None
 
 
-def read_sentences(path: Path) -> list[Sentence]:
-    """A table of sentences and labels in any order, with or without headings, or plain lines."""
-    rows = _rows(path, read_text(path))
-    if not rows or len(rows[0][1]) == 1:
-        return [Sentence(line, cells[0]) for line, cells in rows]
-    columns = list(zip(*(cells for _, cells in rows), strict=True))
-    text = max(
-        range(len(columns)),
-        key=lambda column: sum(len(cell.split()) * 100 + len(cell) for cell in columns[column]),
-    )
-    # Labels recur, and identifiers do not.
-    others = [c for c in range(len(columns)) if c != text and any(columns[c])]
-    recurring = [c for c in others if 1 < len(set(columns[c][1:])) <= len(rows) / 2] or others
-    named = [c for c in recurring if columns[c][0].casefold() in LABEL_HEADINGS] or recurring
-    if not named:
-        return [Sentence(line, cells[text]) for line, cells in rows]
-    require(
-        len(named) == 1,
-        f"{path}: columns {' and '.join(str(c + 1) for c in named)} could each be the labels. "
-        "Head the right one 'label'.",
-    )
-    labels = columns[named[0]]
-    is_headed = labels[0].casefold() in LABEL_HEADINGS or (
-        labels.count(labels[0]) == 1 and len(set(labels)) <= len(rows) / 2
-    )
-    body = [
-        (line, cells) for line, cells in rows[is_headed:] if cells != rows[0][1] or not is_headed
-    ]
+def read_sentences(
+    path: Path,
+    text: Column = None,
+    label: Column = None,
+    *,
+    labelled: bool = False,
+    also: str | None = None,
+) -> list[Sentence]:
+    """A table, or a sentence on each line. Only if it must be `labelled` is a .txt cut at commas.
+
+    A column headed `also` is the text, if there is one.
+    """
+    lines = read_text(path).split("\n")
+    separator = tables.separator_of(lines, "\t")
+    if not separator and (labelled or path.suffix.lower() == ".csv"):
+        separator = tables.separator_of(lines, ";,")
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
+    if filled and tables.unquoted(filled[0][1]).casefold() in HEADINGS["text"]:
+        filled, separator = filled[1:], None
+    if not separator:
+        return [Sentence(number, tables.unquoted(line)) for number, line in filled]
+    rows = list(tables.rows_of(path, lines, separator))
+    if not rows:
+        return []
+    text = also if also and also.casefold() in map(str.casefold, rows[0][1]) else text
+    texts, labels, is_headed = _columns(path, [cells for _, cells in rows], text, label, labelled)
     return [
-        Sentence(line, cells[text], cells[named[0]] or None) for line, cells in body if cells[text]
+        Sentence(line, cells[texts], None if labels is None else cells[labels] or None)
+        for line, cells in rows
+        if cells[texts] and not (is_headed and cells == rows[0][1])
     ]
 
 
-def _rows(path: Path, text: str) -> list[tuple[int, list[str]]]:
-    """The line number and cells of each row that has any."""
-    lines = [line for line in text.split("\n") if line.strip()]
-    shares = {mark: sum(mark in line for line in lines) / max(1, len(lines)) for mark in "\t,;"}
-    if shares["\t"] > 0.5:
-        # A stray quote is common here, so a line is a row whatever its quotes say.
-        rows = [
-            (n, [_unquoted(c.strip()) for c in line.split("\t")])
-            for n, line in enumerate(text.split("\n"), 1)
-        ]
-    elif path.suffix.lower() == ".csv" or max(shares.values()) > 0.98:
-        rows = max((_csv_rows(path, text, mark) for mark in ",;"), key=_regularity)
-    else:
-        return [(n, [line.strip()]) for n, line in enumerate(text.split("\n"), 1) if line.strip()]
-    rows = [(line, cells) for line, cells in rows if any(cells)]
-    width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0] if rows else 0
-    for line, cells in rows:
+def _columns(
+    path: Path, rows: Sequence[list[str]], text: Column, label: Column, labelled: bool
+) -> tuple[int, int | None, bool]:
+    """The places of the text and the labels, and whether the first row is of headings."""
+    head = [cell.casefold() for cell in rows[0]]
+    texts, labels = _place(path, head, "text", text), _place(path, head, "label", label)
+    named = [*HEADINGS["text"], *HEADINGS["label"], str(text).casefold(), str(label).casefold()]
+    is_headed = any(
+        place is not None and head[place] in named and not head[place].isdecimal()
+        for place in (texts, labels)
+    )
+    columns = {place: cells for place, cells in enumerate(zip(*rows, strict=True)) if any(cells)}
+    distinct = {place: len(set(map(str.casefold, cells))) for place, cells in columns.items()}
+    rest = [place for place in columns if place not in (texts, labels)]
+    if texts is None:
+        # Of two, labels are the one that varies less. Otherwise only one may be of phrases.
+        is_pair = len(columns) == len({distinct[place] for place in rest}) == 2
+        phrases = [max(rest, key=distinct.__getitem__)] if is_pair else rest
+        if len(phrases) > 1:
+            phrases = [p for p in rest if 2 * sum(map(_is_phrase, columns[p])) > len(rows)]
+        require(len(phrases) == 1, f"{path}: which column is the text? {_remedy('text')}")
+        rest.remove(texts := phrases[0])
+    if labels is None and rest:
+        recurring = [place for place in rest if 1 < distinct[place] - is_headed <= len(rows) / 2]
+        candidates = recurring if len(rest) > 1 and recurring else rest
+        numbers = " and ".join(str(place + 1) for place in candidates)
         require(
-            len(cells) >= width and not any(cells[width:]),
-            f"{path}, line {line}: it has {len(cells)} cells where most lines have {width}. "
-            "Remove titles and notes, and put quotes round a sentence that holds the separator.",
+            len(candidates) == 1 or (is_headed and not labelled),
+            f"{path}: columns {numbers} could each be the labels. {_remedy('label')}",
         )
-    return [(line, cells[:width]) for line, cells in rows]
+        labels = candidates[0] if len(candidates) == 1 else None
+    if labels is not None and not is_headed:
+        # A class of one, in the first row, can only be a heading.
+        column = [cells[labels].casefold() for cells in rows]
+        is_headed = column.count(column[0]) == 1 and len(set(column)) <= len(rows) / 2
+    return texts, labels, is_headed
 
 
-def _csv_rows(path: Path, text: str, separator: str) -> list[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    try:
-        return [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-    except csv.Error as error:
-        raise Error(f"{path}, line {reader.line_num}: {error}. Is a quote left open?") from error
+def _place(path: Path, head: Sequence[str], role: str, given: Column) -> int | None:
+    if given is not None:
+        name = str(given).casefold()
+        number = int(name) - 1 if name.isdecimal() else head.index(name) if name in head else -1
+        require(
+            0 <= number < len(head),
+            f"{path} has no column {given}. Its first row is: {', '.join(head)[:200]}",
+        )
+        return number
+    first, *others = HEADINGS[role]
+    for names in ([first], others):
+        if len(places := [place for place, cell in enumerate(head) if cell in names]) == 1:
+            return places[0]
+    return None
 
 
-def _regularity(rows: Sequence[tuple[int, list[str]]]) -> int:
-    return max(Counter(len(cells) for _, cells in rows if len(cells) > 1).values(), default=0)
+def _is_phrase(cell: str) -> bool:
+    return " " in cell and any(map(str.isalpha, cell))
 
 
-def _unquoted(cell: str) -> str:
-    is_quoted = len(cell) > 1 and cell[0] == cell[-1] == '"'
-    return cell[1:-1].replace('""', '"') if is_quoted else cell
+def _remedy(role: str) -> str:
+    return f"Head the right one {role!r}, or name it with --{role}-column when training."

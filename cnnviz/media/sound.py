@@ -1,25 +1,34 @@
 """Sound to and from files, and spectrograms as pictures."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw
 from torch import Tensor
 
 from cnnviz.errors import Error, from_extra, require
-from cnnviz.media.lettering import FAINT_INK, font, with_text
+from cnnviz.media.fonts import font
+from cnnviz.media.lettering import FAINT_INK, with_text
 from cnnviz.media.writing import PathLike, replacing
 
 SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif"})
-LONGEST_SECONDS = 3600
+LONGEST_SECONDS, BLOCK = 3600, 2**17
+# In seconds: the stretch over which loudness is taken, and the least that counts as a pause.
+FRAME, PAUSE = 0.02, 0.15
+# As shares of the greatest amplitude, and then of the greatest power.
+DIGITAL_SILENCE, FAINTEST, LOUDEST_NOISE = 1e-4, 1e-4, 0.02
+ABOVE_NOISE = 3
 WIDTH, HEIGHT, LEFT, BOTTOM, TOP, RIGHT = 264, 216, 36, 18, 16, 14
 
+Samples = np.ndarray[Any, Any]
 
-def read_sound(path: str | os.PathLike[str], rate: int) -> Tensor:
-    """The mean of the channels, at this many samples a second."""
+
+def read_sound(path: str | os.PathLike[str], rate: int) -> Iterator[Samples]:
+    """The mean of the channels at this many samples a second, a block at a time."""
     soundfile, soxr = (from_extra(name, "speech") for name in ("soundfile", "soxr"))
     try:
         with Path(path).open("rb") as stream, soundfile.SoundFile(stream) as file:
@@ -27,12 +36,56 @@ def read_sound(path: str | os.PathLike[str], rate: int) -> Tensor:
                 file.frames <= LONGEST_SECONDS * file.samplerate,
                 f"{path} is over the limit of an hour. Cut it into pieces.",
             )
-            samples = file.read(dtype="float32", always_2d=True).mean(1)
+            require(file.frames, f"{path} holds no sound.")
+            resampler = soxr.ResampleStream(file.samplerate, rate, 1)
+            while len(block := file.read(BLOCK, dtype="float32", always_2d=True)):
+                require(np.isfinite(block).all(), f"{path} holds no sound.")
+                yield resampler.resample_chunk(block.mean(1))
+            yield resampler.resample_chunk(np.zeros(0, np.float32), last=True)
     except (OSError, soundfile.LibsndfileError) as error:
         cause = getattr(error, "strerror", None) or getattr(error, "error_string", "")
         raise Error(f"Cannot read {path} as sound: {cause.rstrip('.')}.") from error
-    require(len(samples) and np.isfinite(samples).all(), f"{path} holds no sound.")
-    return torch.from_numpy(soxr.resample(samples, file.samplerate, rate))
+
+
+def loudest_stretch(blocks: Iterable[Samples], length: int) -> tuple[Samples, int]:
+    """At most `length` samples, and how many there were in all."""
+    recent = best = np.zeros(0, np.float32)
+    most, total = -1.0, 0
+    for block in blocks:
+        recent, total = np.concatenate([recent[-length:], block]), total + len(block)
+        if len(recent) < length:
+            best = recent
+            continue
+        energies = _running_sums(np.square(recent, dtype=np.float64), length)
+        if energies[first := energies.argmax()] > most:
+            best, most = recent[first : first + length].copy(), energies[first]
+    return best, total
+
+
+def without_silence(samples: Samples, rate: int) -> Samples:
+    """From where the sound rises out of silence or the room's noise to where it sinks back."""
+    if not samples.any():
+        return samples
+    # Digital silence goes first, so that a padded word is from here on the word itself.
+    first, last = np.flatnonzero(abs(samples) > DIGITAL_SILENCE * abs(samples).max())[[0, -1]]
+    frame, pause = (max(1, round(seconds * rate)) for seconds in (FRAME, PAUSE))
+    is_padded = first + len(samples) - last > frame
+    samples = samples[first : last + 1] if is_padded else samples
+    if len(samples) <= pause:
+        return samples
+    power = np.square(samples, dtype=np.float64)
+    levels, noise = _running_sums(power, frame) / frame, _running_sums(power, pause).min() / pause
+    if noise > LOUDEST_NOISE * levels.max():
+        return samples
+    first, last = np.flatnonzero(levels > max(ABOVE_NOISE * noise, FAINTEST * levels.max()))[
+        [0, -1]
+    ]
+    return samples[first : last + frame]
+
+
+def _running_sums(values: Samples, length: int) -> Samples:
+    sums = np.concatenate([[0], values.cumsum()])
+    return sums[length:] - sums[:-length]
 
 
 def write_sound(samples: Tensor, rate: int, path: PathLike) -> None:

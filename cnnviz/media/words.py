@@ -6,16 +6,16 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from cnnviz.media.heat import coloured
-from cnnviz.media.lettering import INK, font, with_text
+from cnnviz.media.lettering import INK, width_of, with_text, write
 
-WIDTH, LINE, PADDING = 300, 22, 6
+WIDTH, LINE, PADDING, SIZE = 300, 22, 6, 14
 
 
 def written(words: Sequence[str], heat: Tensor | None = None) -> Image.Image:
     """The words as running text, each on the colour of its heat if there is any."""
-    face, places, x, row = font(14), [], float(PADDING), 0
+    places, x, row = [], float(PADDING), 0
     for word in words:
-        width = face.getlength(f" {word} ") - 3
+        width = width_of(f" {word} ", SIZE) - 3
         x, row = (PADDING, row + 1) if x + width > WIDTH - PADDING and x > PADDING else (x, row)
         places.append((x, PADDING + row * LINE, width))
         x += width
@@ -27,5 +27,5 @@ def written(words: Sequence[str], heat: Tensor | None = None) -> Image.Image:
             ground = tuple(coloured(heat[number, None])[:, 0].mul(255).int().tolist())
             pen.rectangle((x, y + 1, x + width - 1, y + LINE - 2), ground)
             ink = INK if heat[number] > 0.62 else "white"
-        pen.text((x + width / 2, y + LINE / 2), word, ink, face, anchor="mm")
+        write(pen, x + (width - width_of(word, SIZE)) / 2, y + 2.5, word, ink, SIZE)
     return with_text(picture)

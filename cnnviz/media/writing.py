@@ -1,17 +1,18 @@
-"""Writes files whole or not at all, and finds out beforehand whether it can."""
+"""The one writer. A file appears whole or not at all, and files that belong together do too."""
 
+import hashlib
 import io
-import itertools
 import json
 import os
 import secrets
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any
 
-from PIL import Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin
 
 from cnnviz.errors import Error, require
 from cnnviz.media.reading import MARK, opaque
@@ -20,26 +21,76 @@ PathLike = str | os.PathLike[str]
 
 ANIMATION_SUFFIXES = (".gif", ".webp")
 PARTIAL = ".cnnviz-{}.part"
-DATA_SUFFIXES = (".npy", ".sgf", ".wav", ".txt")
-FOLDER_FILES = ("grid.png", "results.json")
 FORMATS_WITH_ALPHA = ("PNG", "WEBP", "TIFF", "AVIF", "HEIF", "GIF")
+
+#: Within `together`: each file to be replaced, and the complete one that waits to take its place.
+_STAGED: ContextVar[dict[Path, Path] | None] = ContextVar("staged", default=None)
+
+
+@contextmanager
+def together() -> Iterator[dict[Path, Path]]:
+    """No file written meanwhile takes its place until all are complete."""
+    if (staged := _STAGED.get()) is not None:
+        yield staged
+        return
+    staged = {}
+    token = _STAGED.set(staged)
+    try:
+        yield staged
+        for target, partial in staged.items():
+            with naming_failure(target):
+                partial.replace(target)
+    finally:
+        _STAGED.reset(token)
+        for partial in staged.values():
+            with suppress(OSError):
+                partial.unlink()
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` only once it is complete."""
-    target = Path(path).resolve()
-    partial = target.with_name(PARTIAL.format(secrets.token_hex(6)))
-    try:
+    """A buffer whose content takes the place of `path`.
+
+    Given a real file, Pillow and libsndfile write past Python and miss that the disk is full.
+    """
+    target, buffer = Path(path).resolve(), io.BytesIO()
+    with together() as staged, naming_failure(path):
+        yield buffer
         target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with partial.open("x+b") as file:
-                yield file
-            partial.replace(target)
-        finally:
-            partial.unlink(missing_ok=True)
+        partial = staged.setdefault(target, partial_in(target.parent))
+        partial.write_bytes(buffer.getbuffer())
+        with suppress(OSError):  # There is no old file, or its file system keeps no modes.
+            shutil.copymode(target, partial)
+
+
+@contextmanager
+def naming_failure(path: PathLike) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Error(f"Cannot write {path}: {error.strerror or error}.") from error
+
+
+def partial_in(folder: Path) -> Path:
+    return folder / PARTIAL.format(secrets.token_hex(6))
+
+
+def write_with_companion(
+    picture: Image.Image,
+    path: PathLike,
+    settings: Mapping[str, Any],
+    write_companion: Callable[[], Path | None],
+) -> None:
+    """The picture notes its companion's digest, by which a rerun knows that it may replace it."""
+    with together() as staged:
+        companion = write_companion()
+        stamp = stamp_of(staged[companion.resolve()]) if companion else ""
+        write_picture(picture, path, settings, stamp=stamp)
+
+
+def stamp_of(companion: Path) -> str:
+    with companion.open("rb") as file:
+        return f"cnnviz {hashlib.file_digest(file, 'sha256').hexdigest()[:24]}"
 
 
 def write_picture(
@@ -47,6 +98,7 @@ def write_picture(
     path: PathLike,
     settings: Mapping[str, Any] | None = None,
     quality: int = 95,
+    stamp: str = "",
 ) -> None:
     """Writes in the format that the suffix names. A PNG carries the settings as text."""
     kind = picture_format(path)
@@ -54,6 +106,10 @@ def write_picture(
     if settings and kind == "PNG":
         options["pnginfo"] = PngImagePlugin.PngInfo()
         options["pnginfo"].add_text(MARK, json.dumps(settings))
+    if stamp:
+        exif = Image.Exif()
+        exif[ExifTags.Base.Software] = stamp
+        options |= {"comment": stamp} if kind == "GIF" else {"exif": exif.tobytes()}
     if picture.mode == "RGBA" and kind not in FORMATS_WITH_ALPHA:
         picture = opaque(picture)
     with replacing(path) as file:
@@ -62,7 +118,7 @@ def write_picture(
 
 def write_animation(frames: Sequence[Image.Image], path: PathLike, *, hold: int = 60) -> None:
     """Loops the frames, resting for `hold` milliseconds on the last."""
-    check_animation(path)
+    require_animation(path)
     durations = [60] * (len(frames) - 1) + [hold]
     with replacing(path) as file:
         frames[0].save(
@@ -99,62 +155,8 @@ def can_move(path: PathLike) -> bool:
     return Path(path).suffix.lower() in ANIMATION_SUFFIXES
 
 
-def check_output(path: PathLike, inputs: Sequence[PathLike] = ()) -> None:
-    """Refuses now a picture or folder that could not be written after the work."""
-    if is_folder(path):
-        for name in FOLDER_FILES:
-            check_writable(Path(path, name), inputs)
-    else:
-        check_picture(path, inputs)
-
-
-def check_picture(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    picture_format(path)
-    check_writable(path, inputs)
-
-
-def check_animation(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
+def require_animation(path: PathLike) -> None:
     require(
         can_move(path),
         f"Cannot write an animation to {path}. Use {' or '.join(ANIMATION_SUFFIXES)}.",
-    )
-    check_writable(path, inputs)
-
-
-def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    target = Path(path).resolve()
-    try:
-        if target.exists():
-            require(
-                target.is_file() and os.access(target, os.W_OK),
-                f"Cannot write {path}: it is not a writable file. Choose another output.",
-            )
-            require(
-                not any(_holds(source, target) for source in inputs),
-                f"{path} is one of the inputs. Choose another output.",
-            )
-        nearest_existing = next(parent for parent in target.parents if parent.exists())
-        tempfile.TemporaryFile(dir=nearest_existing).close()
-    except OSError as error:
-        raise Error(f"Cannot write {path}: {error.strerror}. Choose another output.") from error
-
-
-def _holds(source: PathLike, file: Path) -> bool:
-    """Whether an input is this file, or a folder above it. A sentence is neither."""
-    return os.path.exists(source) and any(each.samefile(source) for each in (file, *file.parents))  # noqa: PTH110
-
-
-def check_distinct(paths: Iterable[PathLike]) -> None:
-    for one, other in itertools.combinations(paths, 2):
-        require(Path(one).resolve() != Path(other).resolve(), f"Two outputs are both {one}.")
-
-
-def unused_path(stem: str, suffix: str) -> Path:
-    """`stem.png`, or `stem-2.png` and so on: a default name never overwrites, nor does its data."""
-    numbered = (f"{stem}-{number}{suffix}" for number in itertools.count(2))
-    names = map(Path, itertools.chain([stem + suffix], numbered))
-    return next(
-        path
-        for path in names
-        if not any(os.path.lexists(path.with_suffix(each)) for each in (suffix, *DATA_SUFFIXES))
     )

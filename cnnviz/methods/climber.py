@@ -79,6 +79,8 @@ class Climber:
         dice = Dice(self.seed, streams, job.network.device)
         objective = crop.objective.select(batch, dice.device)
         whole, mask = self.start.batch(batch, dice), crop.mask(self.start.mask, dice.device)
+        if self.recipe.search:
+            whole = self.recipe.search.for_batch(objective).playable(whole)
         stages = self._stages(objective, batch, fallback)
         window = whole[:, :, *crop.window]
         outcomes = job.climb(objective.without_penalties(), names, stages, window, dice, mask)
@@ -97,7 +99,7 @@ class Climber:
         if self._earlier[batch[0]]:
             inputs = [torch.stack([x for x, _ in self._earlier[unit]]) for unit in batch]
             earlier = torch.stack(inputs).to(network.device)
-        search = self.recipe.search.for_batch(objective, network.model, earlier)
+        search = self.recipe.search.for_batch(objective, earlier)
         return self.recipe.searched(objective, fallback, search)
 
     def _is_alive_unmoved(self, outcome: Outcome, unit: int, start: Tensor) -> bool:

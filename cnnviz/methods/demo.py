@@ -9,7 +9,7 @@ from PIL.Image import Image as Picture
 
 from cnnviz.ascent.result import Result
 from cnnviz.ascent.units import Class, Filter, Neuron
-from cnnviz.media import writing
+from cnnviz.media import outputs, writing
 from cnnviz.media.grid import grid
 from cnnviz.methods.fool import percent, top_predictions
 from cnnviz.methods.maximize import maximize
@@ -27,7 +27,7 @@ CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "
 
 def demo(folder: str | os.PathLike[str] = "demo", *, seed: int = 0) -> list[Path]:
     """Draws the five figures into a folder, and returns their paths."""
-    writing.check_writable(Path(folder, "1-filters.png"))
+    outputs.check_writable(Path(folder, "1-filters.png"))
     paths = []
     with isolated(CPU):
         for name, figure in _figures(load("digits"), seed):

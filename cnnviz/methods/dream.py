@@ -18,7 +18,7 @@ from cnnviz.ascent.units import Class, Filter, Indices
 from cnnviz.canvas.resampling import resized, zoomed
 from cnnviz.errors import require, require_count
 from cnnviz.media.colour import with_palette
-from cnnviz.media.reading import PictureLike, names_of, read_picture
+from cnnviz.media.reading import PictureLike, names_of
 from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
 from cnnviz.methods.sizing import scaled
@@ -103,7 +103,7 @@ class Dreamer(PhotoMethod):
         return units.bind(self.model, self._device).index.to(self._device)
 
     def _guide_features(self, guide: PictureLike) -> dict[str, Tensor]:
-        picture = read_picture(guide)
+        picture = self.space.picture(guide)
         maps = self._glance(self._pixels(picture, self._glance_size(picture.size[::-1])))
         return {name: guide_features(output) for name, output in maps.items()}
 

@@ -1,5 +1,6 @@
 """Inputs that a model is sure of, and wrong about."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -20,7 +21,7 @@ from cnnviz.ascent.units import Class, Indices
 from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require, require_count
 from cnnviz.media import writing
-from cnnviz.media.reading import names_of
+from cnnviz.media.reading import names_of, require_eight_bits_do
 from cnnviz.methods.effort import shares
 from cnnviz.network import hardware
 from cnnviz.network.model import Model, require_model
@@ -116,7 +117,11 @@ def fool(
         )
         units = logit.units(model)
         with noting_changes() as changes:
-            photo = None if image is None else space.valid(space.read(image, space.size)).to(device)
+            photo = None if image is None else space.read(image, space.size)
+        if photo is not None and not (rounded := space.valid(photo)).allclose(photo):
+            require_eight_bits_do(photo, image)
+            changes.append("rounded to 8 bits")
+            photo = rounded
         network = Network(model, logit.layers, device, precision)
         settings = {
             "method": "fool",
@@ -133,7 +138,7 @@ def fool(
             for sample, unit in enumerate(units):
                 dice, one = Dice(seed, [unit], device), logit.select([sample], device)
                 noise = space.valid(dice.uniform(*space.shape) * 0.3 + 0.5)
-                start = noise if photo is None else photo[None]
+                start = noise if photo is None else photo[None].to(device)
                 result.outcomes.append(_fooled(job, one, unit, start, dice, epsilon, confidence))
                 result.before.append(space.finish(start[0]).cpu())
     return job.concluded(result)
@@ -142,23 +147,28 @@ def fool(
 def _fooled(
     job: Job, logit: Class, unit: str, start: Tensor, dice: Dice, epsilon: float, confidence: float
 ) -> Outcome:
-    model, latest = job.network.model, start
+    model, latest, taken = job.network.model, start, itertools.count()
+    is_fooled = start.new_zeros((), dtype=torch.bool)
     odds = Odds(logit.index, region=logit.region, layer=logit.layer, head=logit.head)
+    needed = 1 / (1 + (1 / confidence - 1) * math.exp(-MARGIN))
 
     def probability(x: Tensor) -> Tensor:
         with torch.no_grad():
-            return logit.response(Activations(job.network.exact(x), x)).cpu().double()
+            return logit.response(Activations(job.network.exact(x), x))[0]
 
     def sure(x: Tensor) -> bool:
-        nonlocal latest
-        latest = model.space.valid(x)
-        return (probability(latest).logit() - MARGIN).sigmoid().item() > confidence
+        """Keeps the first input that fools the model, even where that is asked only later."""
+        nonlocal latest, is_fooled
+        latest = torch.where(is_fooled, latest, model.space.valid(x))
+        is_fooled = is_fooled | (probability(latest) > needed)
+        return hardware.may_wait(x.device, next(taken), job.steps) and bool(is_fooled)
 
     def as_saved(x: Tensor) -> Tensor:
         return x + (model.space.valid(x.detach()) - x.detach())
 
     stages = _widening(odds, job.steps, epsilon, Constraints(transforms=[as_saved]))
-    (outcome,) = job.climb(logit, [unit], [] if sure(start) else stages, start, dice, until=sure)
+    stages = [] if sure(start) else stages
+    (outcome,) = job.climb(logit, [unit], stages, start, dice, until=sure, finish=lambda _: latest)
     reached = probability(latest).item()
     outcome.details = {
         "fooled": reached > confidence,

@@ -94,7 +94,7 @@ def invert(
         deepest = max(layers, key=lambda each: each.footprint).name
         Network(model, [deepest], device, simplify=False).require_room(size)
         with noting_changes() as changes:
-            original = space.valid(space.read(image, size))[None].to(device)
+            original = space.read(image, size)[None].to(device)
         plans = [_plan(model, each, original, steps, precision, constraints) for each in layers]
         settings = {
             "method": "invert",
@@ -105,7 +105,7 @@ def invert(
         }
         job = Job(plans[0].network, settings, steps, steps * len(layers), progress)
         if frames:
-            job.draw_frame = lambda x: space.draw(space.finish(resized(x[None], size)[0]))
+            job.draw_frame = lambda x: space.draw(space.finish(resized(x[None], size)[0]).cpu())
         result = Inversion([], space, settings, original=space.finish(original[0]).cpu())
         with job.until_interrupted():
             for job.network, objective, recipe in plans:

@@ -131,6 +131,9 @@ class Maximizer(Method):
         outcomes = [replace(outcome, input=space.finish(outcome.input)) for _, outcome in found]
         row = self._variants if self._variants > 1 else self.interpolate
         columns = row if row and row <= LONGEST_ROW else None
+        for name, stream in (("like", self._examples), ("data", self._real)):
+            if stream and (read := stream.settings()):
+                job.settings[f"{name}_read"] = read
         problems = [text for each in (self._examples, self._real) if each for text in each.problems]
         return job.concluded(
             Result(outcomes, space, job.settings, self._crop.field, columns, problems)

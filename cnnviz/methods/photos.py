@@ -22,7 +22,7 @@ from cnnviz.errors import Error, Interrupted, require, shape_text
 from cnnviz.media.colour import greyed, luminance, with_luminance
 from cnnviz.media.grid import legible
 from cnnviz.media.pixels import to_picture, to_pixels
-from cnnviz.media.reading import PictureLike, name_of, read_picture
+from cnnviz.media.reading import PictureLike, name_of, read_selection
 from cnnviz.methods.fitting import tiling_for
 from cnnviz.methods.method import Method
 from cnnviz.methods.sizing import resolve_size, scaled
@@ -89,7 +89,7 @@ class PhotoMethod(Method, ABC):
             "A phase canvas would replace the photo's own spectrum. Choose fourier or pixel.",
         )
         self._device = hardware.pick_device(self.device, self.model.module)
-        self._mask = None if self.mask is None else read_picture(self.mask)
+        self._mask = None if self.mask is None else read_selection(self.mask)
         if self.size is not None:
             resolve_size(self.size, (1, 10**6))  # Only to refuse nonsense before any photo is read.
         require(self.tile is None or self.tile >= 32, f"tile must be 32 at least, not {self.tile}.")
@@ -132,7 +132,7 @@ class PhotoMethod(Method, ABC):
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:
             raise Error(f"{self.NAME} needs a photo.")
-        picture = read_picture(source)
+        picture = self.space.picture(source)
         own = picture.size[::-1]
         size = self._size_for(own)
         return Photo(name_of(source), covering(picture, size), own)

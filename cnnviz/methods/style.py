@@ -19,7 +19,7 @@ from cnnviz.canvas.dice import Dice
 from cnnviz.canvas.resampling import resized
 from cnnviz.errors import require, require_choice, require_count
 from cnnviz.media.colour import with_palette
-from cnnviz.media.reading import PictureLike, name_of, read_picture
+from cnnviz.media.reading import PictureLike, name_of, read_selection
 from cnnviz.methods import paintings
 from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.paintings import Paintings
@@ -72,11 +72,11 @@ class Stylist(PhotoMethod):
         super().__post_init__()
         self._check()
         self._paintings = paintings.as_paintings(self.painting)
-        self._pictures = [read_picture(each.picture) for each in self._paintings]
-        self._masks = [None if p.mask is None else read_picture(p.mask) for p in self._paintings]
+        self._pictures = [self.space.picture(each.picture) for each in self._paintings]
+        self._masks = [None if p.mask is None else read_selection(p.mask) for p in self._paintings]
         named_start = isinstance(self.start, str) and self.start in STARTS
         self._start_picture = (
-            None if named_start or self.start is None else read_picture(self.start)
+            None if named_start or self.start is None else self.space.picture(self.start)
         )
         self._analysed = functools.lru_cache(maxsize=16)(self._analyse)
         with hardware.working(self._device, self.seed):

@@ -11,7 +11,11 @@ import torch
 from torch import nn
 
 from cnnviz.choices import POOLINGS, TRAINABLE
-from cnnviz.errors import Error, require, require_choice, require_count
+from cnnviz.errors import Error, Interrupted, require, require_choice, require_count
+from cnnviz.media import idx
+from cnnviz.media.deep import Levels
+from cnnviz.media.folders import files_at
+from cnnviz.media.sentences import Column
 from cnnviz.methods.sizing import Size, resolve_size
 from cnnviz.network import hardware
 from cnnviz.network.model import Model
@@ -28,7 +32,7 @@ OPTIONS: dict[str, dict[str, Any]] = {
     "speech": {"width": 64},
     "text": {"width": 32},
 }
-READERS = {
+READERS: dict[str, Callable[..., Examples]] = {
     "go": games.read_games,
     "speech": speech.read_recordings,
     "text": text.read_labelled_text,
@@ -65,28 +69,47 @@ def train(
     width: int | None = None,
     depth: int | None = None,
     size: Size | None = None,
+    levels: Levels | None = None,
+    text_column: Column = None,
+    label_column: Column = None,
     seed: int = 0,
     device: str | torch.device | None = None,
     progress: Callable[[TrainingProgress], None] | None = None,
 ) -> Trained:
-    """Trains `digits` on a folder of MNIST idx files, or `images` on a sub-folder for each class.
+    """Trains a small network. Ctrl-C raises `Interrupted`, which holds it as it then stands.
 
-    Without `data`, MNIST is downloaded. Pictures are scaled and cropped to `size`. `go` takes a
-    folder of SGF games, `speech` one of recordings, and `text` a table or a folder of them.
+    Args:
+        kind: "digits", "images", "go", "speech" or "text".
+        data: A folder of MNIST's idx files (without one they are downloaded), of a sub-folder of
+            pictures for each class, of SGF games or of recordings; for text, a table or a folder
+            of them. It may be split into parts such as train and test.
+        epochs: Passes over the data.
+        pooling: For digits and images: "max", "mean" or "none".
+        width: Filters in each layer, for go, speech and text.
+        depth: The number of 3x3 layers, for go.
+        size: For images, what they are scaled and cropped to.
+        levels: For images, the values of black and white in deep and float files.
+        text_column: For text, the sentences' heading, or their column's number from 1.
+        label_column: The same for the labels.
+        seed: For the first weights, the split and the order of examples.
+        device: Where to run. By default, the fastest there is.
+        progress: Called with a `TrainingProgress` at each step.
     """
     require_choice("network", kind, TRAINABLE)
     epochs = EPOCHS[kind] if epochs is None else epochs
     require_count("epochs", epochs)
     options = _options(kind, pooling=pooling, width=width, depth=depth)
-    require(
-        kind == "images" or size is None,
-        f"{kind} is trained at its own size; --size is for images.",
-    )
+    reading: dict[str, dict[str, Any]] = {"images": {"size": size, "levels": levels}}
+    reading |= {"text": {"text_column": text_column, "label_column": label_column}}
+    for owner, given in reading.items():
+        for name, value in given.items():
+            require(value is None or kind == owner, f"{name} is for {owner}, not for {kind}.")
     is_there = data is None or (Path(data).exists() if kind == "text" else Path(data).is_dir())
     require(is_there, f"There is no {data}." if kind == "text" else f"{data} is not a folder.")
     device = hardware.pick_device(device)
     with hardware.isolated(device, draws=True), hardware.working(device, seed):
-        examples = _examples(kind, None if data is None else Path(data), size, options)
+        path = None if data is None else Path(data)
+        examples = _examples(kind, path, options, **reading.get(kind, {}))
         space = examples.space
         if "vocabulary" in examples.described:
             options["words"] = len(examples.described["vocabulary"])
@@ -102,16 +125,20 @@ def train(
         module = description.build()
         # The other networks are too small to gain by it.
         half = kind == "go" and hardware.pick_precision("auto", device, 10**9) == "bf16"
-        accuracy = fit(module, examples, epochs, device, progress, half=half)
+        outcome = fit(module, examples, epochs, device, progress, half=half)
     training = {
         "epochs": epochs,
         "seed": seed,
         "examples": len(examples.training),
         "held_out": len(examples.held_out),
-        "held_out_accuracy": accuracy,
+        **({"held_out_from": part.name} if (part := examples.held_out_from) else {}),
+        **outcome,
         "credit": examples.credit,
     }
-    return Trained(module, replace(description, training=training), examples.problems)
+    trained = Trained(module, replace(description, training=training), examples.problems)
+    if "interrupted" in outcome:
+        raise Interrupted(trained)
+    return trained
 
 
 def check_model_suffix(path: str | os.PathLike[str]) -> None:
@@ -129,18 +156,22 @@ def _options(kind: str, **given: Any) -> dict[str, Any]:
     return OPTIONS[kind] | chosen
 
 
-def _examples(kind: str, data: Path | None, size: Size | None, options: dict[str, Any]) -> Examples:
+def _examples(kind: str, data: Path | None, options: dict[str, Any], **reading: Any) -> Examples:
     if kind == "digits":
         return mnist.read_digits(data)
     if data is None:
         raise Error(f"Name the data to train on. `cnnviz train --help` says what {kind} takes.")
     if kind in READERS:
-        return READERS[kind](data)
+        return READERS[kind](data, **reading)
+    size = reading["size"]
+    if any(files_at(data, idx.PICTURES)):
+        require(size is None, "idx files are trained on at their own size, so leave out --size.")
+        return mnist.read_digits(data)
     require(size != "full", "Training needs one size for all pictures, such as --size 64.")
     sides = resolve_size(PICTURE_SIZE if size is None else size, (1, 1))
     require(min(sides) >= SMALLEST_SIDE, f"--size must be {SMALLEST_SIDE} at least.")
-    classes = folder.files_by_class(data)
+    listing = folder.list_pictures(data)
     step = BATCH * BYTES_PER_PIXEL / (1 if options["pooling"] == "none" else 6)
-    needed = math.prod(sides) * (step + 9 * sum(map(len, classes.values())))
+    needed = math.prod(sides) * (step + (36 if reading["levels"] else 9) * len(listing))
     hardware.require_memory(needed, torch.device("cpu"), "Choose a smaller --size.")
-    return folder.read_pictures(classes, sides)
+    return folder.read_pictures(listing, sides, reading["levels"])

@@ -3,16 +3,20 @@
 import ctypes
 import math
 import platform
+import re
 import threading
+import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
-import psutil
 import torch
 from torch import nn
 
 from cnnviz.choices import PRECISIONS
-from cnnviz.errors import Error, first_line, require, require_choice
+from cnnviz.errors import Error, Notice, first_line, require, require_choice
+from cnnviz.network import limits
+from cnnviz.network.mps import MissingKernels
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -24,39 +28,46 @@ FEW_PRODUCTS = 30
 # Past this, a larger batch on a CPU only falls out of the cache.
 CPU_BATCH_BYTES = 600e6
 LARGEST_BATCH = 256
+WAITS = 8
+# The CPU and MPS raise a plain RuntimeError.
+OUT_OF_MEMORY = re.compile(r"can't allocate memory|out of memory|not enough memory|bad_alloc")
 
 _RANDOM_STATE = threading.RLock()
+_SWITCHES, _SWITCHES_BACK, _FLOAT32_JOBS = threading.Lock(), ExitStack(), list[None]()
 
 
 def pick_device(wanted: str | torch.device | None, module: nn.Module | None = None) -> torch.device:
     """The device asked for, or the accelerator that the module is on, or the best there is."""
-    if wanted in (None, "auto"):
-        if module is not None and home_of(module).type != "cpu":
-            return home_of(module)
-        best = torch.accelerator.current_accelerator(check_available=True)
-        wanted = best if best and _can_warp(best) else "cpu"
-    try:
-        probe = torch.zeros(1, device=wanted)
-        probe.item()
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise Error(f"Device {wanted} cannot be used; try cpu. {first_line(error)}") from error
-    return probe.device
+    if wanted not in (None, "auto"):
+        try:
+            return _tried(wanted)
+        except (RuntimeError, AssertionError, ImportError) as error:
+            raise Error(f"Device {wanted} cannot be used; try cpu. {first_line(error)}") from error
+    if module is not None and home_of(module).type != "cpu":
+        return home_of(module)
+    if best := torch.accelerator.current_accelerator(check_available=True):
+        try:
+            return _tried(best)
+        except (RuntimeError, AssertionError) as error:
+            cause = f"This torch cannot run on the {best.type} device, so the CPU is used."
+            warnings.warn(f"{cause} {first_line(error)}", Notice, stacklevel=3)
+    return torch.device("cpu")
 
 
 def home_of(module: nn.Module) -> torch.device:
     return next((weights.device for weights in module.parameters()), torch.device("cpu"))
 
 
-def _can_warp(device: torch.device) -> bool:
-    """Older releases of torch cannot differentiate a resampling on MPS."""
-    x = torch.zeros(1, 1, 2, 2, device=device)
-    try:
-        torch.ops.aten.grid_sampler_2d_backward(
-            x, x, x.new_zeros(1, 2, 2, 2), 0, 0, False, [True] * 2
-        )
-    except NotImplementedError:
-        return False
-    return True
+def _tried(wanted: Any) -> torch.device:
+    """A card that torch has no kernels for still allocates, and fails only when it computes."""
+    probe = torch.ones(1, 1, 2, 2, device=wanted)
+    nn.functional.conv2d(probe, probe).relu().item()
+    return probe.device
+
+
+def may_wait(device: torch.device, step: int, steps: int) -> bool:
+    """Whether to read a value back at this step. An accelerator idles meanwhile, so it is rare."""
+    return device.type == "cpu" or step * WAITS // steps != (step - 1) * WAITS // steps
 
 
 def pick_precision(
@@ -82,7 +93,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + cached
-    return psutil.virtual_memory().available
+    return limits.free_memory()
 
 
 def require_memory(needed: float, device: torch.device, remedy: str) -> None:
@@ -103,7 +114,7 @@ def batch_capacity(bytes_each: float, device: torch.device) -> int:
 
 @contextmanager
 def isolated(device: torch.device, seed: int = 0, *, draws: bool = False) -> Iterator[None]:
-    """Runs apart from the caller's grad mode, autocast and random state, and restores them.
+    """Runs apart from the caller's grad mode, autocast, TF32 and random state, and restores them.
 
     The global random state is seeded only for the user's code, since cnnviz has generators of its
     own. One thread at a time can borrow it, and work that `draws` from it waits for its turn.
@@ -113,6 +124,13 @@ def isolated(device: torch.device, seed: int = 0, *, draws: bool = False) -> Ite
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
         stack.enter_context(torch.autocast(device.type, enabled=False))
+        stack.enter_context(_naming_lack_of_memory(device))
+        stack.enter_context(_true_float32())
+        if (threads := torch.get_num_threads()) > (granted := limits.processors()):
+            stack.callback(torch.set_num_threads, threads)
+            torch.set_num_threads(granted)
+        if device.type == "mps":
+            stack.enter_context(MissingKernels())
         if _RANDOM_STATE.acquire(blocking=draws):
             stack.callback(_RANDOM_STATE.release)
             stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
@@ -132,13 +150,62 @@ def working(device: torch.device, seed: int, *, is_brief: bool = False) -> Itera
     try:
         with isolated(device, seed), _recycling_memory():
             yield
-    except (torch.OutOfMemoryError, MemoryError) as error:
-        raise Error(
-            f"{device.type} ran out of memory. Choose a smaller --size, --batch-size or --tile."
-        ) from error
     finally:
         if not is_brief:
             release_memory()
+
+
+@contextmanager
+def _naming_lack_of_memory(device: torch.device) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        is_lack = isinstance(error, torch.OutOfMemoryError | MemoryError)
+        if not (is_lack or OUT_OF_MEMORY.search(str(error))):
+            raise
+        raise Error(
+            f"{device.type} ran out of memory. Choose a smaller --size, --batch-size or --tile."
+        ) from error
+
+
+@contextmanager
+def _true_float32() -> Iterator[None]:
+    """By default cuDNN rounds float32 to 10 bits, which scores and the probe checks would show.
+
+    The switches are the whole process's, so the last job to end puts them back.
+    """
+    with _SWITCHES:
+        if not _FLOAT32_JOBS:
+            _turn_off_tf32(_SWITCHES_BACK)
+        _FLOAT32_JOBS.append(None)
+    try:
+        yield
+    finally:
+        with _SWITCHES:
+            _FLOAT32_JOBS.pop()
+            if not _FLOAT32_JOBS:
+                _SWITCHES_BACK.close()
+
+
+def _turn_off_tf32(undo: ExitStack) -> None:
+    backends: Any = torch.backends
+    kernels = (
+        backends.cudnn.conv,
+        backends.cudnn.rnn,
+        backends.cuda.matmul,
+        backends.mkldnn.matmul,
+    )
+    for each in kernels:
+        undo.callback(setattr, each, "fp32_precision", each.fp32_precision)
+    # torch has older switches too, and raises on reading one that disagrees with the newer.
+    with suppress(RuntimeError):
+        undo.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+        backends.cudnn.allow_tf32 = False
+    with suppress(RuntimeError):
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    for each in kernels:
+        each.fp32_precision = "ieee"
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -63,7 +64,7 @@ def _quietly(logging: Any) -> Iterator[None]:
 def _space_of(processor: Any) -> Pictures:
     """Processors describe themselves in many ways, so this measures what one does to colours."""
 
-    def processed(picture: Image.Image) -> Tensor:
+    def processed(picture: Image.Image | Tensor) -> Tensor:
         return processor(images=picture, return_tensors="pt")["pixel_values"][0].float()
 
     samples = [processed(Image.new("RGB", (256, 256), each)) for each in ("black", "white", "red")]
@@ -75,7 +76,10 @@ def _space_of(processor: Any) -> Pictures:
     space = (_Bgr if is_bgr else Pictures)((3, height, width), mean, std)
 
     def framed(picture: Image.Image) -> Image.Image:
-        return to_picture(space.unnormalized(processed(picture)[order]))
+        if picture.mode != "F":
+            return to_picture(space.unnormalized(processed(picture)[order]))
+        grey = torch.tensor(np.asarray(picture)).expand(3, -1, -1)
+        return Image.fromarray(255 * space.unnormalized(processed(grey)[order])[0].numpy())
 
     # A detector's keeps each picture's own shape, where a cnnviz model has one.
     if processed(Image.new("RGB", (384, 256))).shape == samples[0].shape:

@@ -43,6 +43,7 @@ def load(
     value_range: Sequence[float] | None = None,
     fit: str | None = None,
     invert: bool | None = None,
+    levels: Sequence[float] | None = None,
     labels: Labels | None = None,
     task: str | None = None,
     output: int | str | None = None,
@@ -88,6 +89,7 @@ def load(
         space=space,
         fit=fit,
         invert=invert,
+        levels=found.get("levels") if levels is None else levels,
         labels=found.get("labels"),
         task=found.get("task"),
         output=found.get("output") if output is None else output,
@@ -102,7 +104,7 @@ def load(
             key: Path(f) if isinstance(f, str | os.PathLike) else None for key, f in files.items()
         }
         given |= {"input_shape": given.pop("shape"), "range": value_range, "model_output": output}
-        loaded.arguments = _arguments(model=name, fit=fit, **given)
+        loaded.arguments = _arguments(model=source.command or name, fit=fit, levels=levels, **given)
         loaded.arguments += {None: [], True: ["--invert"], False: ["--no-invert"]}[invert]
         loaded.arguments += ["--allow-pickle"] * allow_pickle
     if source.weights:
@@ -149,6 +151,8 @@ class _Source:
     def __init__(self, text: str, weights: Path | None, allow_pickle: bool) -> None:
         self.text, self.weights, self.allow_pickle = text, weights, allow_pickle
         self.is_users_code = False
+        #: What builds it again, where its name leaves out the constructor's arguments.
+        self.command = ""
         self.left_out: list[str] = []
 
     def open(self) -> tuple[str, dict[str, Any]]:
@@ -162,7 +166,7 @@ class _Source:
             name = path.name if text.startswith("local-dir:") else text
             return name, self._published(pretrained.from_timm, text)
         if code := UserCode.named_by(text):
-            self.is_users_code = True
+            self.is_users_code, self.command = True, f"{code}{code.arguments or ''}"
             with noting_random_weights() as modules, code.imported() as namespace:
                 built = code.build(namespace)
                 # A function may give a whole `Model`, to bring its own space and labels.

@@ -14,7 +14,7 @@ from cnnviz.errors import Error, nearest, require, require_choice
 from cnnviz.network.copying import frozen, private_copy, unwrapped, user_hooks
 from cnnviz.network.endings import Ending
 from cnnviz.network.graph import Graph, survey
-from cnnviz.network.hardware import home_of, isolated
+from cnnviz.network.hardware import home_of, isolated, require_memory
 from cnnviz.network.heads import Head, head_for
 from cnnviz.network.labels import Labels, as_labels, labels_of
 from cnnviz.network.layers import LOGITS, Layer
@@ -39,7 +39,8 @@ class Model:
         std: One number, or one for each channel, as for `mean`.
         fit: How a picture of another shape is brought to this one: "crop", "squash" or "pad".
         invert: Whether pictures are turned into their negatives first.
-        space: The kind of input, in place of all five above.
+        levels: The values of black and white in deep and float pictures, such as (0, 4095).
+        space: The kind of input, in place of the shape, mean and std.
         labels: The classes' names: a list, a dict such as `id2label`, or a file.
         task: What the outputs mean, where the module does not show it: "multiclass",
             "multilabel", "binary", "regression", "embedding", "segmentation" or "detection".
@@ -58,6 +59,7 @@ class Model:
         std: PerChannel | None = None,
         fit: str | None = None,
         invert: bool | None = None,
+        levels: Sequence[float] | None = None,
         space: Space | None = None,
         labels: Labels | None = None,
         task: str | None = None,
@@ -79,7 +81,7 @@ class Model:
         if task is not None:
             require_choice("task", task, TASKS)
         self.module = module
-        self.space = space.preparing(fit, invert)
+        self.space = space.preparing(fit, invert, levels)
         self.task = task
         self.output = output
         self.extra_inputs = (extra_inputs,) if isinstance(extra_inputs, Tensor) else extra_inputs
@@ -104,6 +106,7 @@ class Model:
         """This model for the length of one call, with its layers as the module now has them."""
         if self._is_pinned:
             return self
+        self.space.refresh()
         graph, twin = self.graph, copy.copy(self)
         twin._is_pinned, twin._surveyed = True, (None, graph)
         twin.settings = self.settings | ({"untrained": True} if self.is_untrained else {})
@@ -118,6 +121,10 @@ class Model:
         now = None if user_hooks(self.module) else outline([self.module, self.extra_inputs])
         if not surveyed or now is None or surveyed[0] != [*now, self.space.shape]:
             device = home_of(self.module)
+            # Two probes, and the coordinates that are traced along with them.
+            require_memory(
+                64 * math.prod(self.space.shape), device, "Choose a smaller input shape."
+            )
             with isolated(device):
                 probe = self.normalized_probe(2, self.space.size, device)
                 graph = survey(self.module, functools.partial(self._copy, device), probe)

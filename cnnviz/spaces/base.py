@@ -78,14 +78,23 @@ class Space(ABC):
     def size(self) -> tuple[int, ...]:
         return self.shape[1:]
 
-    def preparing(self, fit: str | None, invert: bool | None) -> "Space":
+    def preparing(
+        self, fit: str | None, invert: bool | None, levels: Sequence[float] | None = None
+    ) -> "Space":
         """This space, reading its inputs as a user has asked."""
-        require(fit is None and not invert, f"fit and invert are for pictures, not a {self.noun}.")
+        require(
+            fit is None and levels is None and not invert,
+            f"fit, invert and levels are for pictures, not a {self.noun}.",
+        )
         return self
 
     def preparation(self) -> dict[str, Any]:
         """What was asked of `preparing`, for the record."""
         return {}
+
+    def refresh(self) -> None:
+        """Catches up with whatever it keeps of the model. Each call begins with this."""
+        return
 
     def normalization(self) -> tuple[Tensor, Tensor]:
         """The gain and offset that take values in 0..1 to what the model expects."""
@@ -181,18 +190,22 @@ class Space(ABC):
         """Saves, beside the drawing, whatever it does not hold."""
         return None
 
-    def looks_normalized(self, value: Any) -> bool:
-        """Whether this, from a dataset, can only have been through the model's mean and std."""
-        return False
+    def is_normalized(self, value: Any) -> bool | None:
+        """Whether a dataset's value has been through the model's mean and std, if it might have."""
+        return None
 
-    def unnormalized(self, value: Tensor) -> Tensor:
+    def unnormalized(self, value: Any) -> Tensor:
         gain, offset = self.normalization()
-        return self.finish((value - offset) / gain)
+        return self.finish((torch.as_tensor(value).detach().cpu() - offset) / gain)
 
     def items_at(self, path: Path) -> Iterator[Item]:
         """The inputs in a file, or in a folder and those under it."""
         for name, file in files_at(path, self.suffixes()):
             yield Item(name, held(file))
+
+    def holds_several(self, path: Path) -> bool:
+        """Whether a file that is named among other inputs stands for many."""
+        return False
 
     def suffixes(self) -> Collection[str]:
         """Of the files that hold this kind of input."""

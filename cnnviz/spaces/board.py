@@ -18,14 +18,15 @@ from cnnviz.media.folders import files_at
 from cnnviz.media.goban import COLUMNS, goban
 from cnnviz.spaces.discrete import Discrete
 from cnnviz.spaces.items import Item, failed
-from cnnviz.spaces.sgf import Game, write_positions
-from cnnviz.spaces.stones import BLACK, WHITE, Grid, Position, without_captured
+from cnnviz.spaces.sgf import Game, games_in, write_positions
+from cnnviz.spaces.stones import BLACK, WHITE, Grid, Position, made_legal, without_captured
 
 # The channels: black stones, white stones, the last move, and all ones if White is to play.
 STONES, LAST, TURN = slice(0, 2), 2, 3
 STANDARD_PLANES = 5
 # Only one point can be the last move, so offering it everywhere would crowd out all other changes.
 LAST_MOVES = 2
+ADDRESS = re.compile(r"(.*?)(?:#(?:(\d+):)?(\d+))?", re.DOTALL)
 
 
 class Board(Discrete):
@@ -106,19 +107,25 @@ class Board(Discrete):
     def items_at(self, path: Path) -> Iterator[Item]:
         """Every position of every game."""
         for name, file in files_at(path, self.suffixes()):
-            try:
-                game = Game(file, self.side)
-            except Error as error:
-                yield failed(name, error)
-                continue
-            for number in range(len(game.moves) + 1):
-                yield Item(f"{name}#{number}", functools.partial(_after, game, number))
+            for mark, open_game in games_in(file):
+                try:
+                    game = open_game(self.side)
+                except Error as error:
+                    yield failed(name, error)
+                    continue
+                for number in range(len(game.moves) + 1):
+                    yield Item(f"{name}#{mark}{number}", functools.partial(_after, game, number))
 
     def read(self, source: Any, size: Sequence[int]) -> Tensor:
-        """A `Position`, a game's last, or with `game.sgf#40` the one after that many moves."""
+        """A `Position`, a game's last, or with `game.sgf#40` the one after that many moves.
+
+        `games.sgf#3:40` is that of a collection's third game.
+        """
         if isinstance(source, str | os.PathLike):
-            path, number = re.fullmatch(r"(.*?)(?:#(\d+))?", os.fspath(source), re.DOTALL).groups()  # type: ignore[union-attr]
-            game = Game(Path(path), self.side)
+            path, place, number = ADDRESS.fullmatch(os.fspath(source)).groups()  # type: ignore[union-attr]
+            games, place = list(games_in(Path(path))), int(place or 1)
+            require(1 <= place <= len(games), f"{path} has games 1 to {len(games)}.")
+            game = games[place - 1][1](self.side)
             source = _after(game, int(number or len(game.moves)))
         if not isinstance(source, Position):
             return self._checked(source)
@@ -134,6 +141,12 @@ class Board(Discrete):
 
     def place_of(self, index: int, count: int) -> int | None:
         return index if self.class_names(count) and index < self.side**2 else None
+
+    def playable(self, x: Tensor, places: Tensor) -> Tensor:
+        stones, to_play, last = self._decoded(x)
+        for column in places.T.tolist():
+            stones = made_legal(stones, to_play, last, column)
+        return _encoded(stones, to_play, last & (stones != 0)).to(x.device)
 
     def draw_class(self, value: Tensor, index: int, count: int) -> Picture | None:
         place = self.place_of(index, count)
@@ -227,5 +240,5 @@ def _standard_planes(stones: Grid, to_play: Grid, last: Grid) -> Tensor:
 
 
 def _after(game: Game, moves: int) -> Position:
-    require(moves <= len(game.moves), f"{game.path} has only {len(game.moves)} moves.")
+    require(moves <= len(game.moves), f"{game.name} has only {len(game.moves)} moves.")
     return game.positions[moves]

@@ -3,24 +3,37 @@
 import functools
 import itertools
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torch import Tensor
-from torch.utils.data import IterableDataset
+from torch.utils.data import DataLoader, IterableDataset
 
-from cnnviz.errors import require
+from cnnviz.errors import Ambiguous, require
 from cnnviz.spaces.base import Space
+from cnnviz.spaces.framing import note
 from cnnviz.spaces.items import Item, held
+from cnnviz.spaces.loaders import input_of, samples_from
 
-# Enough of a dataset to tell whether its transform has already normalized it.
-GLANCE = 8
-INPUT_KEYS = ("pixel_values", "image", "img", "input", "text", "sentence", "x")
+NORMALIZED = "normalized already"
+
+Entries = Iterator[tuple[int, Callable[[], Any]]]
 
 
-def items_in(data: Any, space: Space) -> Iterator[Item]:
-    """The inputs in a folder and those under it, in a file, in a list or in a torch dataset."""
+@dataclass(frozen=True)
+class Normalized:
+    """Says that these tensors have been through the model's mean and std.
+
+    Args:
+        data: A list, a `Dataset` or a `DataLoader`.
+    """
+
+    data: Any
+
+
+def items_in(data: Any, space: Space, *, is_normalized: bool = False) -> Iterator[Item]:
+    """The inputs in a folder and those under it, in a file, a list, a dataset or a loader."""
     if isinstance(data, str | os.PathLike):
         require(Path(data).exists(), f"There is no folder {data}.")
         return space.items_at(Path(data))
@@ -30,10 +43,14 @@ def items_in(data: Any, space: Space) -> Iterator[Item]:
         isinstance(data, Iterable) or hasattr(data, "__getitem__"),
         f"Real examples are a folder, a list or a torch Dataset, not a {type(data).__name__}.",
     )
-    if is_indexed(data):
-        entries = (functools.partial(data.__getitem__, index) for index in range(len(data)))
-        return _from_dataset(entries, space)
-    return _from_dataset(map(held, data), space)
+    entries: Entries
+    if isinstance(data, DataLoader):
+        entries = ((n, held(each)) for n, each in samples_from(data, len(space.shape)))
+    elif is_indexed(data):
+        entries = ((n, functools.partial(data.__getitem__, n)) for n in range(len(data)))
+    else:
+        entries = enumerate(map(held, data))
+    return _from_dataset(entries, space, is_normalized)
 
 
 def is_indexed(data: Any) -> bool:
@@ -46,33 +63,34 @@ def is_indexed(data: Any) -> bool:
 
 def _named(source: str | os.PathLike[str], space: Space) -> Iterable[Item]:
     """One input, or a folder's. Text too long for a file's name makes `Path.is_dir` raise."""
-    is_folder = os.path.isdir(source)  # noqa: PTH112
-    return (
-        space.items_at(Path(source)) if is_folder else [Item(space.name_of(source), held(source))]
-    )
+    if os.path.isdir(source) or space.holds_several(Path(source)):  # noqa: PTH112
+        return space.items_at(Path(source))
+    return [Item(space.name_of(source), held(source))]
 
 
-def _from_dataset(entries: Iterator[Callable[[], Any]], space: Space) -> Iterator[Item]:
-    def unlabelled(entry: Callable[[], Any]) -> Any:
-        value = entry()
-        if isinstance(value, Mapping):
-            keys = [key for key in INPUT_KEYS if key in value]
-            require(keys, f"It has none of the keys {', '.join(INPUT_KEYS)}.")
-            return value[keys[0]]
-        return value[0] if isinstance(value, tuple | list) else value
+def _from_dataset(entries: Entries, space: Space, is_normalized: bool) -> Iterator[Item]:
+    """Unless the user has said, the first input shows whether all are normalized."""
 
     def source(entry: Callable[[], Any]) -> Any:
-        value = unlabelled(entry)
-        return space.unnormalized(value) if is_normalized and isinstance(value, Tensor) else value
+        value = input_of(entry())
+        if is_normalized:
+            note(NORMALIZED)
+            return space.unnormalized(value)
+        if space.is_normalized(value):
+            raise Ambiguous(
+                "Some of the tensors lie in 0..1, and some seem to be normalized. If all are, "
+                "wrap the data in viz.Normalized."
+            )
+        return value
 
-    first = list(itertools.islice(entries, GLANCE))
-    is_normalized = any(space.looks_normalized(_tried(unlabelled, entry)) for entry in first)
-    for index, entry in enumerate(itertools.chain(first, entries)):
+    for count, (index, entry) in enumerate(entries):
+        if not (count or is_normalized):
+            is_normalized = bool(space.is_normalized(_tried(entry)))
         yield Item(str(index), functools.partial(source, entry))
 
 
-def _tried(read: Callable[[Any], Any], entry: Any) -> Any:
+def _tried(entry: Callable[[], Any]) -> Any:
     try:
-        return read(entry)
+        return input_of(entry())
     except Exception:
         return None  # It is named when its turn comes.

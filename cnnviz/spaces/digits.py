@@ -24,12 +24,15 @@ FAINTEST_INK = 0.35
 class Digits(Image):
     """Dark ink on paper is recognised, inverted, and framed as MNIST's digits were."""
 
-    def framed(self, picture: Picture, size: Sequence[int]) -> Picture:
+    def framed(self, picture: Picture, size: Sequence[int], band: int | None = None) -> Picture:
         if not (_is_on_paper(picture) if self.invert is None else self.invert):
-            return super().framed(picture, size)
+            return super().framed(picture, size, band)
         note("inverted")
+        is_framed = self.fit or picture.size[::-1] == tuple(size)
+        if is_framed and picture.mode == "F":
+            return self._fitted(picture.point(lambda level: 255 - level), size, band)
         picture = picture.convert("L")
-        if self.fit or picture.size[::-1] == tuple(size):
+        if is_framed:
             paper = int(np.median(np.asarray(picture)))
             if paper < 250:
                 picture = ImageOps.autocontrast(picture.point(lambda level: min(level, paper)))

@@ -42,6 +42,10 @@ class Discrete(Space):
         """The position that one of `count` classes stands for, and which must stay as it is."""
         return None
 
+    def playable(self, x: Tensor, places: Tensor) -> Tensor:
+        """The nearest inputs in which the classes at these (samples, classes) places can occur."""
+        return x
+
     def settled(self, x: Tensor, before: Tensor) -> Tensor:
         """A valid input from one in which some pieces were just changed."""
         return self.valid(x)

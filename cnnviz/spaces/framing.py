@@ -38,6 +38,7 @@ def recorded(changes: Sequence[str]) -> dict[str, list[str]]:
 class Preprocessing:
     """A published model's own resizing and cropping, as its library does them."""
 
+    #: Takes an RGB picture, or one channel as floats in 0..255.
     apply: Callable[[Picture], Picture]
 
     def __call__(self, picture: Picture) -> Picture:
@@ -51,8 +52,12 @@ class Preprocessing:
         """The share of the area that it keeps at best, and whether it squashes, from two ramps."""
         down, across = np.mgrid[0:255:512j, 0:255:1024j].round().astype(np.uint8)
         framed = np.asarray(self.apply(Image.fromarray(np.dstack([down, across, down]))))
-        tall, wide = (np.ptp(framed[..., channel]) / 255 for channel in (0, 1))
-        return min(1.0, float(tall) ** 2), bool(wide > 0.9 * tall)
+        # A pixel's value is that of its centre, so the ends lie half a pixel further out.
+        tall, wide = (
+            np.ptp(framed[..., axis]) / 255 * framed.shape[axis] / (framed.shape[axis] - 1)
+            for axis in (0, 1)
+        )
+        return 1.0 if tall > 0.985 else float(tall) ** 2, bool(wide > 0.9 * tall)
 
 
 def fitted(
@@ -69,7 +74,7 @@ def fitted(
     inner = picture.resize([max(1, round(side * factor)) for side in picture.size], method)
     bands = len(picture.getbands())
     colour = tuple(round(255 * max(0, level)) for level in [*ground] * bands)[:bands]
-    padded = Image.new(picture.mode, (width, height), colour)
+    padded = Image.new(picture.mode, (width, height), colour if bands > 1 else colour[0])
     padded.paste(inner, ((width - inner.width) // 2, (height - inner.height) // 2))
     return padded
 

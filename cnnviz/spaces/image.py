@@ -1,23 +1,33 @@
 """Grey and colour pictures."""
 
 import copy
-import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from PIL import ImageOps
 from PIL.Image import Image as Picture
-from PIL.Image import Resampling
+from PIL.Image import Resampling, fromarray
 from torch import Tensor
 
 from cnnviz.choices import FITS
-from cnnviz.errors import require, require_choice, shape_text
-from cnnviz.media.folders import picture_suffixes
+from cnnviz.errors import Ambiguous, Error, require, require_choice, shape_text
+from cnnviz.media import deep, idx
+from cnnviz.media.colour import LUMA
+from cnnviz.media.folders import files_at, picture_suffixes
 from cnnviz.media.pixels import to_picture, to_pixels
-from cnnviz.media.reading import MARK, PictureLike, opaque, read_picture
+from cnnviz.media.reading import (
+    MARK,
+    PictureLike,
+    opaque,
+    read_in_full,
+    read_picture,
+    read_selection,
+)
 from cnnviz.spaces.base import PerChannel, Space, Subject
 from cnnviz.spaces.framing import Preprocessing, fitted, note, noting_changes
+from cnnviz.spaces.items import Item, failed, held
 
 LARGEST_INK = 64
 # A model whose pictures average this bright was trained on dark ink on white.
@@ -29,12 +39,13 @@ WHOLE = {
 
 
 class Image(Space):
-    """8-bit pictures of one or three channels, as values in 0..1."""
+    """Pictures of one or three channels, as values in 0..1. Results have 8 bits."""
 
     noun = "picture"
     #: One of `choices.FITS`. Without it, the model's own `preprocessing` if it has any, or a crop.
     fit: str | None = None
     invert: bool | None = None
+    levels: deep.Levels | None = None
     preprocessing: Preprocessing | None = None
 
     def __init__(
@@ -79,51 +90,75 @@ class Image(Space):
         views = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
         return penalties | views | {"noise": 0.1}
 
-    def looks_normalized(self, value: Any) -> bool:
-        is_float = isinstance(value, Tensor) and value.is_floating_point()
-        return bool(is_float and (value.min() < -1e-3 or value.max() > 1 + 1e-3))
+    def is_normalized(self, value: Any) -> bool | None:
+        if not (isinstance(value, Tensor) and value.is_floating_point()) or self.levels:
+            return None
+        if deep.is_fraction(value) or not value.isfinite().all():
+            return False
+        is_far_out = deep.overshoot(value) > 2 * deep.OVERSHOOT
+        has_channels = value.ndim == 3 and len(value) == self.channels
+        if is_far_out and has_channels and deep.is_fraction(self.unnormalized(value)):
+            return True
+        raise Ambiguous(
+            f"A tensor runs from {value.min():.3g} to {value.max():.3g}, where a picture lies in "
+            "0..1. If it is normalized, give the model its mean and std, and wrap the data in "
+            "viz.Normalized. Otherwise give the model levels=(black, white)."
+        )
 
     def suffixes(self) -> Collection[str]:
-        return picture_suffixes()
+        return {*picture_suffixes(), *idx.PICTURES}
+
+    def items_at(self, path: Path) -> Iterator[Item]:
+        for name, file in files_at(path, self.suffixes()):
+            if not idx.holds_pictures(file):
+                yield Item(name, held(file))
+            # torchvision keeps each archive beside what it unpacked.
+            elif file == path or not (file.suffix == ".gz" and file.with_suffix("").exists()):
+                try:
+                    rows = enumerate(idx.read_idx(file, rank=3))
+                    yield from (Item(f"{name}#{n}", held(row[..., None])) for n, row in rows)
+                except Error as error:
+                    yield failed(name, error)
+
+    def holds_several(self, path: Path) -> bool:
+        return idx.holds_pictures(path)
 
     def size_of(self, source: PictureLike) -> tuple[int, ...]:
-        return read_picture(source).size[::-1]
+        return _size_of(read_in_full(idx.picked(source), levels=self.levels))
 
-    def preparing(self, fit: str | None, invert: bool | None) -> "Image":
-        if fit is None and invert is None:
+    def preparing(
+        self, fit: str | None, invert: bool | None, levels: deep.Levels | None = None
+    ) -> "Image":
+        if fit is None and invert is None and levels is None:
             return self
         if fit is not None:
             require_choice("fit", fit, FITS)
         changed = copy.copy(self)
         changed.fit, changed.invert = fit or self.fit, self.invert if invert is None else invert
+        changed.levels = self.levels if levels is None else deep.checked_levels(levels)
         return changed
 
     def preparation(self) -> dict[str, Any]:
-        asked = {"fit": self.fit, "invert": self.invert}
+        asked = {"fit": self.fit, "invert": self.invert, "levels": self.levels}
         return {name: value for name, value in asked.items() if value is not None}
 
+    def picture(self, source: PictureLike) -> Picture:
+        """In 8 bits and at its own size, for work whose result is such a picture."""
+        return read_picture(idx.picked(source), levels=self.levels)
+
     def read(self, source: PictureLike, size: Sequence[int]) -> Tensor:
-        is_published = self._is_published_at(size)
         # Decoding at a reduced size is far faster, but not what a model's library does.
-        picture = read_picture(source, at_least=None if is_published else self._enough(size))
-        is_at_size = picture.size[::-1] == tuple(size)
-        if is_at_size and MARK in picture.info:
-            return self.pixels(picture)  # One of cnnviz's results, just as the model saw it.
-        if is_published and is_at_size and torch.is_tensor(source):
-            return self.pixels(self.preparing("crop", None).framed(opaque(picture), size))
-        return self.pixels(self.framed(opaque(picture), size))
+        return self._read(source, size, None if self._is_published_at(size) else self._enough(size))
 
     def skim(self, source: PictureLike, size: Sequence[int]) -> Tensor:
-        if isinstance(source, str | os.PathLike) and self._is_published_at(size):
-            source = read_picture(source, at_least=self._enough(size))
-        return self.read(source, size)
+        return self._read(source, size, self._enough(size))
 
-    def framed(self, picture: Picture, size: Sequence[int]) -> Picture:
-        """An RGB picture as the model is to see it."""
+    def framed(self, picture: Picture, size: Sequence[int], band: int | None = None) -> Picture:
+        """An RGB picture as the model is to see it, or one `band` of it as floats in 0..255."""
         if self.invert:
             note("inverted")
-            picture = ImageOps.invert(picture)
-        return self._fitted(picture, size)
+            picture = picture.point(lambda level: 255 - level)
+        return self._fitted(picture, size, band)
 
     def pixels(self, picture: Picture) -> Tensor:
         """Transparency is composed on white, and a grey model gets the brightness."""
@@ -131,7 +166,7 @@ class Image(Space):
 
     def read_mask(self, source: PictureLike, size: Sequence[int]) -> Tensor:
         """White selects. So does whatever is opaque, in a mask that has transparency."""
-        mask = read_picture(source)
+        mask = read_selection(source)
         weights = mask.getchannel("A") if mask.mode == "RGBA" else mask.convert("L")
         is_framed = weights.size[::-1] == tuple(size) and torch.is_tensor(source)
         with noting_changes():  # They are the picture's, and said of that.
@@ -149,10 +184,34 @@ class Image(Space):
         dimmed[:, *box] = value[:, *box]
         return to_picture(dimmed)
 
-    def _fitted(self, picture: Picture, size: Sequence[int]) -> Picture:
+    def _read(self, source: PictureLike, size: Sequence[int], at_least: int | None) -> Tensor:
+        found = read_in_full(idx.picked(source), at_least=at_least, levels=self.levels)
+        is_at_size = _size_of(found) == tuple(size)
+        is_ready = is_at_size and torch.is_tensor(source) and self._is_published_at(size)
+        space = self.preparing("crop", None) if is_ready else self
+        if not isinstance(found, Picture):
+            return space._framed_in_full(found, size)
+        if is_at_size and MARK in found.info:
+            return self.pixels(found)  # One of cnnviz's results, just as the model saw it.
+        return self.pixels(space.framed(opaque(found), size))
+
+    def _framed_in_full(self, values: deep.Values, size: Sequence[int]) -> Tensor:
+        if deep.overshoot(values) > deep.ROUNDING:
+            note("clipped to 0..1")
+        values = values.clip(0, 1)
+        if values.shape[2] in (2, 4):
+            values = 1 - (1 - values[..., :-1]) * values[..., -1:]
+        if values.shape[2] > self.channels:
+            values = values @ np.array(LUMA, np.float32)[:, None]
+        bands = np.moveaxis(np.broadcast_to(values, (*values.shape[:2], self.channels)), 2, 0)
+        framed = [self.framed(fromarray(255 * band), size, n) for n, band in enumerate(bands)]
+        return torch.from_numpy((np.array(framed, np.float32) / 255).clip(0, 1))
+
+    def _fitted(self, picture: Picture, size: Sequence[int], band: int | None = None) -> Picture:
         if self.preprocessing and self._is_published_at(size):
             return self.preprocessing(picture)
         ground = [self.blank] if self.is_ink else self.mean
+        ground = ground if band is None else [ground[band % len(ground)]]
         return fitted(picture, size, self.fit or "crop", Resampling.BICUBIC, ground)
 
     def _is_published_at(self, size: Sequence[int]) -> bool:
@@ -161,3 +220,7 @@ class Image(Space):
     def _enough(self, size: Sequence[int]) -> int:
         """The least side at which a picture need be decoded."""
         return 3 * max(size) // 2
+
+
+def _size_of(found: Picture | deep.Values) -> tuple[int, ...]:
+    return found.size[::-1] if isinstance(found, Picture) else found.shape[:2]

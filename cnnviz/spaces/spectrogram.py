@@ -1,7 +1,7 @@
 """Sounds, as log spectrograms."""
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ class Spectrogram(Array):
 
     Windows are Hann's, of `window` samples every `hop`, and centred. With `mels`, the bins are
     gathered by that many triangular filters on HTK's scale. Values are clipped to `decibels`, and
-    the model is given them less `mean` and over `std`.
+    the model is given them less `mean` and over `std`. With `trim`, a sound loses the silence
+    round it and starts at the first frame, unless it has just the model's length.
     """
 
     data_suffix = ".wav"
@@ -47,6 +48,7 @@ class Spectrogram(Array):
         decibels: Sequence[float] = (-50.0, 30.0),
         mean: float | None = None,
         std: float | None = None,
+        trim: bool = True,
     ) -> None:
         for name, value in {
             "rate": rate,
@@ -59,7 +61,8 @@ class Spectrogram(Array):
         super().__init__((1, mels or window // 2 + 1, frames), mean, std, decibels)
         self.blank = 0.0
         self.rate, self.window, self.hop, self.mels = rate, window, hop, mels
-        self._length = (frames - 1) * hop
+        self._length = (frames - 1) * hop + window % 2
+        self.trim = trim
         self._hertz = torch.fft.rfftfreq(window, 1 / rate)
         self._bank: Tensor | None = None
         if mels:
@@ -78,20 +81,16 @@ class Spectrogram(Array):
 
     def read(self, source: Any, size: Sequence[int]) -> Tensor:
         """A sound file, samples at `rate`, or decibels. Of a long sound, the loudest stretch."""
-        is_file = isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".npy"
-        values = sound.read_sound(source, self.rate) if is_file else read_array(source)
-        if values.squeeze().ndim > 1:
-            require(
-                values.shape[-2:] == self.size,
-                f"A spectrogram here is {self.size}, not {tuple(values.shape)}.",
-            )
-            return self.fraction(values).clamp(0, 1).view(self.shape)
-        samples = F.pad(values.flatten(), (0, max(0, self._length - values.numel())))
-        energy = F.pad(samples.double().square().cumsum(0), (1, 0))
-        first = int((energy[self._length :] - energy[: -self._length]).argmax())
-        if len(samples) > self._length:
-            note(f"cut to its loudest {self._length / self.rate:.2g} s")
-        return self._of_samples(samples[first : first + self._length])
+        if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() != ".npy":
+            return self._of_sound(sound.read_sound(source, self.rate))
+        values = read_array(source)
+        if values.squeeze().ndim <= 1:
+            return self._of_sound(each.numpy() for each in values.flatten().split(sound.BLOCK))
+        require(
+            values.shape[-2:] == self.size,
+            f"A spectrogram here is {self.size}, not {tuple(values.shape)}.",
+        )
+        return self.fraction(values).clamp(0, 1).view(self.shape)
 
     def samples(self, value: Tensor) -> Tensor:
         """A sound with about this spectrogram, by fast Griffin-Lim (Perraudin et al. 2013)."""
@@ -132,6 +131,18 @@ class Spectrogram(Array):
 
     def _framed(self, chart: Picture) -> Picture:
         return sound.with_axes(chart, self._hertz, self.size[1] * self.hop / self.rate)
+
+    def _of_sound(self, blocks: Iterable[sound.Samples]) -> Tensor:
+        samples, total = sound.loudest_stretch(blocks, self._length)
+        if total > self._length:
+            note(f"cut to its loudest {self._length / self.rate:.2g} s")
+        # A clip of just the model's length has been prepared for it.
+        if self.trim and total != self._length:
+            kept = sound.without_silence(samples, self.rate)
+            if len(samples) - len(kept) > self.window:
+                note("trimmed of silence")
+            samples = kept
+        return self._of_samples(F.pad(torch.tensor(samples), (0, self._length - len(samples))))
 
     def _of_samples(self, samples: Tensor) -> Tensor:
         power = self._stft(samples).abs().square()

@@ -1,5 +1,6 @@
 """The rules of Go that a position must keep, for many boards at once."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,3 +53,32 @@ def without_captured(stones: Grid, to_play: Grid) -> Grid:
             break
         stones = np.where(breathless & (stones == colour[:, None, None]), EMPTY, stones)
     return stones
+
+
+def made_legal(stones: Grid, to_play: Grid, last: Grid, moves: Sequence[int]) -> Grid:
+    """Takes off as few stones as let each board's move be played. A move of -1 is none.
+
+    Its point must be empty, and it may be neither suicide nor the retaking of a ko.
+    """
+    stones, side = stones.copy(), stones.shape[1]
+    asked = [(board, *divmod(move, side)) for board, move in enumerate(moves) if move >= 0]
+    for point in asked:
+        stones[point] = EMPTY
+    free = liberties(stones)
+    for board, row, column in asked:
+        steps = ((row - 1, column), (row, column - 1), (row, column + 1), (row + 1, column))
+        beside = [(board, r, c) for r, c in steps if 0 <= r < side and 0 <= c < side]
+        own = [point for point in beside if stones[point] == to_play[board]]
+        taken = [p for p in beside if stones[p] == -to_play[board] and free[p] == 1]
+        if any(stones[p] == EMPTY for p in beside) or any(free[p] > 1 for p in own):
+            continue
+        is_ko = len(taken) == 1 and last[taken[0]] and not own and _is_alone(stones, taken[0])
+        if is_ko or not taken:
+            stones[next((point for point in beside if point not in taken), beside[0])] = EMPTY
+    return stones
+
+
+def _is_alone(stones: Grid, point: tuple[int, int, int]) -> bool:
+    board, row, column = point
+    around = np.pad(stones[board], 1)[row : row + 3, column : column + 3]
+    return int(((around == stones[point]) * JOINED[1]).sum()) == 1

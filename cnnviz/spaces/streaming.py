@@ -14,11 +14,12 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from cnnviz.errors import Error, first_line, require
+from cnnviz.errors import Ambiguous, Error, first_line, require
 from cnnviz.spaces.base import Space
-from cnnviz.spaces.datasets import is_indexed, items_in
-from cnnviz.spaces.framing import noting_changes
+from cnnviz.spaces.datasets import NORMALIZED, Normalized, is_indexed, items_in
+from cnnviz.spaces.framing import noting_changes, recorded
 from cnnviz.spaces.items import Item
+from cnnviz.spaces.loaders import expected_count
 
 Batch = tuple[list[Item], Tensor]
 #: The items that could be read, their inputs, and why each other one could not.
@@ -31,20 +32,24 @@ class Stream:
     """Inputs at one size, in 0..1. One that cannot be read is left out and noted in `problems`."""
 
     def __init__(self, data: Any, space: Space, size: Sequence[int] | None = None) -> None:
-        data = data.dataset if isinstance(data, DataLoader) else data
+        self._is_normalized = isinstance(data, Normalized)
+        data = data.data if self._is_normalized else data
         self.data, self.space, self.size = data, space, size or space.size
         self.problems: list[str] = []
         self._changes: Counter[str] = Counter()
         self.is_path = isinstance(data, str | os.PathLike)
         self.name = Path(data).resolve().name if self.is_path else type(data).__name__
         #: None for a dataset that can only be iterated.
-        self.total: int | None = None
+        self.total = expected_count(data) if isinstance(data, DataLoader) else None
         if self.is_path or is_indexed(data):
-            self.total = sum(1 for _ in items_in(data, space))
-            require(
-                self.total,
-                f"Found no {space.noun} in {data if self.is_path else 'what was given'}.",
-            )
+            self.total = sum(1 for _ in self.items())
+        require(
+            self.total != 0,
+            f"Found no {space.noun} in {data if self.is_path else 'what was given'}.",
+        )
+
+    def items(self) -> Iterator[Item]:
+        return items_in(self.data, self.space, is_normalized=self._is_normalized)
 
     def read(self, item: Item, *, skim: bool = False) -> Tensor:
         with noting_changes() as changes:
@@ -52,31 +57,32 @@ class Stream:
         item.changes[:] = changes
         return x
 
-    @property
-    def changes(self) -> list[str]:
+    def settings(self) -> dict[str, Any]:
         """What reading did to the data so far, and to how many inputs."""
-        if self.total == 1:
-            return list(self._changes)
         kinds: Counter[str] = Counter()
         for change, count in self._changes.items():
             kinds[change.partition(" to ")[0]] += count
-        return [f"{count:,} {kind}" for kind, count in kinds.items()]
+        counted = [f"{count:,} {kind}" for kind, count in kinds.items()]
+        found: dict[str, Any] = recorded(list(self._changes) if self.total == 1 else counted)
+        return found if self.is_path else found | {"normalized": NORMALIZED in kinds}
 
     def sample(self, count: int) -> Tensor:
         """At most `count` inputs, spread evenly over the data."""
         stride = math.ceil((self.total or 1) / count)
-        items = itertools.islice(items_in(self.data, self.space), 0, stride * count, stride)
-        return torch.cat([x for _, x in self.batches(count, items)])
+        items = itertools.islice(self.items(), 0, stride * count, stride)
+        batches = list(self.batches(count, items))
+        self._changes.update(text for some, _ in batches for item in some for text in item.changes)
+        return torch.cat([x for _, x in batches])
 
     def glimpse(self) -> Tensor:
         """A few inputs, read in this thread, so that a dataset's random transforms repeat."""
-        return self._read_all(list(itertools.islice(items_in(self.data, self.space), 8)))[1]
+        return self._read_all(list(itertools.islice(self.items(), 8)))[1]
 
     def batches(
         self, size: int, items: Iterator[Item] | None = None, *, skim: bool = False
     ) -> Iterator[Batch]:
         """Of all the data, or of some items of it."""
-        is_all, items = items is None, items or items_in(self.data, self.space)
+        is_all, items = items is None, items or self.items()
         readers, found = min(MOST_READERS, torch.get_num_threads()), False
         pending: deque[Future[_Chunk]] = deque()
         pool = ThreadPoolExecutor(readers)
@@ -102,6 +108,8 @@ class Stream:
             try:
                 inputs.append(self.read(item, skim=skim).numpy())
                 good.append(item)
+            except Ambiguous:
+                raise
             except Exception as error:  # A dataset's own code may raise anything.
                 cause = str(error) if isinstance(error, Error) else first_line(error)
                 is_named = Path(item.name).name in cause and not item.name.isdecimal()

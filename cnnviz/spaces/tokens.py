@@ -5,8 +5,9 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import regex
 import torch
 from PIL.Image import Image as Picture
 from torch import Tensor, nn
@@ -27,12 +28,19 @@ PAD, UNKNOWN = "<pad>", "<unk>"
 # What vocabularies hold besides words: <s>, [CLS] and the like.
 MARKER = re.compile(r"<[^<>\s]+>|\[[A-Za-z]+\d*\]|\s*")
 CHOICES = 4
+CPU = torch.device("cpu")
+UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u30fc]"
+LETTERS = rf"(?:[[\p{{L}}\p{{N}}_]--{UNSPACED}][\p{{M}}\u200c\u200d]*)+"
+WORD = regex.compile(rf"{LETTERS}(?:'{LETTERS})*|(?={UNSPACED})\X|[!?]", regex.V1)
 
 
-def words_in(text: str) -> list[str]:
-    """Lower-case words, with their apostrophes, and marks of exclamation and question."""
+def words_in(text: str, pattern: Any = WORD) -> list[str]:
+    """Lower-case words with their apostrophes and accents, and marks of exclamation and question.
+
+    In a script that has no spaces, each character is a word.
+    """
     plain = unicodedata.normalize("NFKC", text).casefold().replace("\u2019", "'")
-    return re.findall(r"\w+(?:'\w+)*|[!?]", plain)
+    return pattern.findall(plain)
 
 
 class Tokens(Discrete):
@@ -41,6 +49,7 @@ class Tokens(Discrete):
     If `embedding` is the model's own `nn.Embedding`, the model takes (batch, length) indices. If
     it is a (words, dimensions) tensor, the model takes (batch, length, dimensions) vectors.
     A result has at most `phrase` words, none of them `pad`, `unknown` or a marker such as [CLS].
+    `column` is the heading of the sentences in tables of real data, if it is an unusual one.
     """
 
     data_suffix = ".txt"
@@ -58,6 +67,7 @@ class Tokens(Discrete):
         unknown: str | None = UNKNOWN,
         tokenize: Callable[[str], Iterable[str]] = words_in,
         phrase: int = 8,
+        column: str | None = None,
     ) -> None:
         self._embedding, self._tokenize, self.vocabulary = embedding, tokenize, list(vocabulary)
         count, dimensions = self._weights.shape
@@ -76,7 +86,8 @@ class Tokens(Discrete):
         )
         require(self._is_word.any(), "The vocabulary has no words.")
         self._phrase = min(phrase, length)
-        self._version: object = None
+        self._column = column
+        self.refresh()
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {
@@ -84,6 +95,11 @@ class Tokens(Discrete):
             "phrase": self._phrase,
             "words": len(self.vocabulary),
         }
+
+    def refresh(self) -> None:
+        """A change through `.data` leaves no trace on the weights' count of changes."""
+        self._tables: dict[torch.device, _Table] = {}
+        self._version: object = None
 
     def indices(self, text: str) -> Tensor:
         """(length,). Words that are unknown, with no token for that, are left out."""
@@ -103,12 +119,12 @@ class Tokens(Discrete):
         return (0,) * len(size) or None
 
     def finish(self, x: Tensor) -> Tensor:
-        return (x - 0.5) * self._table[1]
+        return (x - 0.5) * self._table().scale
 
     encode = finish
 
     def fraction(self, value: Tensor) -> Tensor:
-        return value / self._table[1] + 0.5
+        return value / self._table().scale + 0.5
 
     def caller(self, module: nn.Module) -> Caller:
         if isinstance(self._embedding, Tensor):
@@ -162,14 +178,16 @@ class Tokens(Discrete):
     def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
         """At each place, the words furthest up the slope that no earlier phrase used."""
         own = self._nearest(x)
-        longest = int((slope.any(0).any(0) * torch.arange(self.size[0], device=x.device)).max()) + 1
-        allowed = self._is_word.to(x.device).repeat(len(x), 1)
+        table, longest = self._table(x.device), self.size[0]
+        if x.is_cpu:  # Elsewhere, waiting to learn this costs more than it saves.
+            longest = int((slope.any(0).any(0) * torch.arange(longest)).max()) + 1
+        allowed = table.is_word.repeat(len(x), 1)
         if earlier is not None:
             fresh = allowed.scatter(1, self._nearest(earlier).flatten(1), False)
             allowed = torch.where(
-                2 * fresh.sum(1, keepdim=True) > self._is_word.sum(), fresh, allowed
+                2 * fresh.sum(1, keepdim=True) > table.is_word.sum(), fresh, allowed
             )
-        gains = (slope[..., :longest].mT @ self._table[0].to(x.device).T).masked_fill_(
+        gains = (slope[..., :longest].mT @ table.vectors.T).masked_fill_(
             ~allowed[:, None], -torch.inf
         )
         best = gains.topk(min(CHOICES, gains.shape[2]))
@@ -187,7 +205,7 @@ class Tokens(Discrete):
     def items_at(self, path: Path) -> Iterator[Item]:
         for name, file in files_at(path, self.suffixes()):
             try:
-                found = sentences.read_sentences(file)
+                found = sentences.read_sentences(file, also=self._column)
             except Error as error:
                 yield failed(name, error)
                 continue
@@ -244,29 +262,40 @@ class Tokens(Discrete):
     def _weights(self) -> Tensor:
         return self._embedding if isinstance(self._embedding, Tensor) else self._embedding.weight
 
-    @property
-    def _table(self) -> tuple[Tensor, float, Tensor]:
-        """The vectors scaled to within a half of zero, that scale, and half their squared lengths.
-
-        They follow the embedding, which may still be in training.
-        """
+    def _table(self, device: torch.device = CPU) -> "_Table":
+        """It follows the embedding, which may still be in training, and is uploaded once."""
         weights = self._weights
-        if self._version != (version := weights.detach().sum(dtype=torch.float32).item()):
-            vectors = weights.detach().to("cpu", torch.float32)
+        version = weights.data_ptr(), 0 if weights.is_inference() else weights._version
+        tables = self._tables if version == self._version else {}
+        if CPU not in tables:
+            vectors = weights.detach().to(CPU, torch.float32)
             scale = 2 * vectors.abs().max().item() or 1.0
-            self._cached = (vectors / scale, scale, (vectors / scale).square().sum(1) / 2)
-            self._version = version
-        return self._cached
+            vectors = vectors / scale
+            tables[CPU] = _Table(vectors, vectors.square().sum(1) / 2, self._is_word, scale)
+        if device not in tables:
+            vectors, lengths, is_word = (each.to(device) for each in tables[CPU][:3])
+            tables[device] = _Table(vectors, lengths, is_word, tables[CPU].scale)
+        self._tables, self._version = tables, version
+        return tables[device]
 
     def _nearest(self, x: Tensor) -> Tensor:
-        vectors, _, lengths = self._table
-        return ((x.mT - 0.5) @ vectors.to(x.device).T).sub_(lengths.to(x.device)).argmax(-1)
+        table = self._table(x.device)
+        return ((x.mT - 0.5) @ table.vectors.T).sub_(table.lengths).argmax(-1)
 
     def _closed_up(self, indices: Tensor) -> Tensor:
         return self._vectors(indices.gather(-1, (indices == self._pad).int().argsort(stable=True)))
 
     def _vectors(self, indices: Tensor) -> Tensor:
-        return (self._table[0].to(indices.device)[indices] + 0.5).mT.contiguous()
+        return (self._table(indices.device).vectors[indices] + 0.5).mT.contiguous()
+
+
+class _Table(NamedTuple):
+    #: Divided by `scale`, to lie within a half of zero.
+    vectors: Tensor
+    #: Half their squared lengths.
+    lengths: Tensor
+    is_word: Tensor
+    scale: float
 
 
 class _Words(str):

@@ -6,38 +6,59 @@ import torch
 from torch import Tensor
 
 from cnnviz.errors import Error, require
-from cnnviz.media.folders import files_at
+from cnnviz.media.folders import files_at, splits_of
 from cnnviz.spaces.board import Board, as_channels
-from cnnviz.spaces.sgf import Game
-from cnnviz.zoo.examples import Examples, Split, held_out_of
+from cnnviz.spaces.sgf import Game, games_in
+from cnnviz.zoo.examples import Examples, Split, first_labelled, held_out_of
 
 
-def read_games(folder: Path) -> Examples:
-    """Holds out a random fifth of the games, whole. The first game sets the size of the board."""
-    games: list[Split] = []
-    side, problems = None, []
-    for _, file in files_at(folder, {".sgf"}):
-        try:
-            game = Game(file, side)
-            pairs = [(p, at) for p, (_, at) in zip(game.positions, game.moves, strict=False) if at]
-            require(pairs, f"{file} has no moves.")
-        except Error as error:
-            problems.append(str(error))
-            continue
-        side = game.side
-        moves = torch.tensor([row * side + column for _, (row, column) in pairs])
-        games.append(Split(as_channels([position for position, _ in pairs]) * 255, moves))
-    require(len(games) >= 2, " ".join([f"{folder} needs two SGF games at least.", *problems[:1]]))
-    space, is_held = Board(side or 0), held_out_of(len(games)).tolist()
-    training, held_out = (
-        Split.joined([game for game, held in zip(games, is_held, strict=True) if held == wanted])
-        for wanted in (False, True)
+def read_games(data: Path) -> Examples:
+    """Unless they came split, a random fifth of the games is held out, whole.
+
+    The first game sets the size of the board.
+    """
+    side, problems = None, list[str]()
+
+    def read(folder: Path) -> list[Split]:
+        nonlocal side
+        found = []
+        for _, file in files_at(folder, {".sgf"}):
+            for _, open_game in games_in(file):
+                try:
+                    game = open_game(side)
+                    found.append(_moves_of(game))
+                    side = game.side
+                except Error as error:
+                    problems.append(str(error))
+        return found
+
+    folder, parts = splits_of(data)
+    training = read(folder)
+    require(
+        len(training) >= 2, " ".join([f"{folder} needs two SGF games at least.", *problems[:1]])
     )
-    labels = space.class_names(space.side**2) or []
-    described = {"kind": "board", "side": space.side}
+    part, held_out = first_labelled(parts, read)
+    if not part:
+        pairs = list(zip(training, held_out_of(len(training)).tolist(), strict=True))
+        training, held_out = ([g for g, held in pairs if held == want] for want in (False, True))
+    space = Board(side or 0)
     return Examples(
-        training, held_out, labels, space, _turned, problems=problems, described=described
+        Split.joined(training),
+        Split.joined(held_out),
+        space.class_names(space.side**2) or [],
+        space,
+        _turned,
+        problems=problems,
+        described={"kind": "board", "side": space.side},
+        held_out_from=part,
     )
+
+
+def _moves_of(game: Game) -> Split:
+    pairs = [(p, at) for p, (_, at) in zip(game.positions, game.moves, strict=False) if at]
+    require(pairs, f"{game.name} has no moves.")
+    moves = torch.tensor([row * game.side + column for _, (row, column) in pairs])
+    return Split(as_channels([position for position, _ in pairs]) * 255, moves)
 
 
 def _turned(x: Tensor, moves: Tensor) -> tuple[Tensor, Tensor]:

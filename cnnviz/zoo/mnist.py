@@ -1,15 +1,12 @@
 """Reads MNIST's idx files."""
 
-import gzip
-import zlib
 from pathlib import Path
 
-import numpy as np
 import torch
-from torch import Tensor
 
-from cnnviz.errors import Error, first_line, require
+from cnnviz.errors import Error, require
 from cnnviz.media.folders import is_hidden
+from cnnviz.media.idx import read_idx
 from cnnviz.zoo.examples import HELD_OUT_SHARE, Examples, Split, measured_space, warps
 
 CREDIT = "MNIST, by Yann LeCun and Corinna Cortes, from NIST data (CC BY-SA 3.0)"
@@ -47,22 +44,12 @@ def _read_set(folder: Path, prefix: str) -> Split | None:
     if not images and not labels:
         return None
     require(images and labels, f"{folder} has {prefix} images or labels, but not both.")
-    pictures, targets = _read_idx(images[0], rank=3), _read_idx(labels[0], rank=1)
+    pictures, targets = read_idx(images[0], rank=3), read_idx(labels[0], rank=1)
     require(
         len(pictures) == len(targets),
         f"{images[0]} holds {len(pictures)} pictures, but {labels[0]} {len(targets)} labels.",
     )
-    return Split(pictures[:, None], targets.long())
-
-
-def _read_idx(path: Path, rank: int) -> Tensor:
-    try:
-        data = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        magic, *shape = np.frombuffer(data, ">u4", 1 + rank)
-        require(magic == 0x800 + rank, "its header is wrong")
-        return torch.tensor(np.frombuffer(data, np.uint8, offset=4 + 4 * rank).reshape(shape))
-    except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise Error(f"{path} is not a whole idx file. {first_line(error)}") from error
+    return Split(torch.tensor(pictures)[:, None], torch.tensor(targets).long())
 
 
 def _downloaded() -> Path:

@@ -1,6 +1,7 @@
 """Reads labelled recordings."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -8,36 +9,55 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cnnviz.errors import require
-from cnnviz.media.folders import files_at
+from cnnviz.media.folders import files_at, splits_of
 from cnnviz.spaces import Spectrogram
 from cnnviz.spaces.streaming import Stream
-from cnnviz.zoo.examples import HELD_OUT_SHARE, Examples, Split, held_out_of
+from cnnviz.zoo.examples import (
+    HELD_OUT_SHARE,
+    Examples,
+    Split,
+    first_labelled,
+    held_out_of,
+    require_trained_on,
+)
 
 # The Free Spoken Digit Dataset names its files so, and tests on its first five takes.
 NUMBERED, TEST_TAKES = re.compile(r"([^_]+)_.*_(\d+)"), 5
 SOUND = {"rate": 8000, "window": 256, "hop": 128, "frames": 63}
 
 
-def read_recordings(folder: Path) -> Examples:
+def read_recordings(data: Path) -> Examples:
     """One sub-folder for each class, or files named label_speaker_take.
 
-    Those with takes are split by take, and the others at random.
+    Unless they came split, those with takes are split by take, and the others at random.
     """
-    plain = Spectrogram(**SOUND)  # type: ignore[arg-type]
-    label_of = {name: _label(folder, name) for name, _ in files_at(folder, plain.suffixes())}
-    stream, names, batches = Stream(folder, plain), [], []
-    for items, x in stream.batches(64):
-        names += [item.name for item in items]
-        batches.append(x.mul(255).round().to(torch.uint8))
-    labels = sorted({label_of[name] for name in names})
+    plain, problems = Spectrogram(**SOUND), list[str]()  # type: ignore[arg-type]
+
+    def read(folder: Path) -> list[tuple[str, Tensor]]:
+        stream = Stream(folder, plain)
+        batches = ((items, x.mul(255).round().to(torch.uint8)) for items, x in stream.batches(64))
+        found = [(i.name, one) for items, x in batches for i, one in zip(items, x, strict=True)]
+        problems.extend(stream.problems)
+        return found
+
+    def names_in(folder: Path) -> list[str]:
+        return [name for name, _ in files_at(folder, plain.suffixes())]
+
+    folder, parts = splits_of(data)
+    for name in names_in(folder):
+        require(
+            _label(name),
+            f"{folder / name} has no label. Put each class in a sub-folder, or begin each file's "
+            "name with its label and an underscore.",
+        )
+    part, _ = first_labelled(parts, lambda part: list(filter(_label, names_in(part))))
+    training, held_out = read(folder), read(part) if part else []
+    labels = sorted({_label(name) for name, _ in training})
     require(len(labels) >= 2, f"{folder} needs recordings of two classes at least.")
-    everything = Split(torch.cat(batches), torch.tensor([labels.index(label_of[n]) for n in names]))
-    takes = [NUMBERED.fullmatch(Path(name).stem) for name in names]
-    numbers = torch.tensor([int(take[2]) % 2**62 for take in takes if take])
-    is_held = held_out_of(len(names))
-    if all(takes) and len(distinct := numbers.unique()) > 1:
-        count = max(min(TEST_TAKES, len(distinct) // 2), round(HELD_OUT_SHARE / 2 * len(distinct)))
-        is_held = numbers < distinct[count]
+    require_trained_on((_label(name) for name, _ in held_out), labels, part)
+    names, inputs = zip(*training, *held_out, strict=True)
+    everything = Split(torch.stack(inputs), torch.tensor([labels.index(_label(n)) for n in names]))
+    is_held = torch.arange(len(names)) >= len(training) if part else _held_out(names)
     decibels = plain.finish(everything[~is_held].inputs / 255)
     level = {"mean": round(decibels.mean().item(), 2), "std": round(decibels.std().item(), 2) or 1}
     return Examples(
@@ -46,19 +66,24 @@ def read_recordings(folder: Path) -> Examples:
         labels,
         Spectrogram(**SOUND, **level),  # type: ignore[arg-type]
         _varied,
-        problems=stream.problems,
+        problems=problems,
         described={"kind": "spectrogram", **SOUND},
+        held_out_from=part,
     )
 
 
-def _label(folder: Path, name: str) -> str:
+def _held_out(names: Sequence[str]) -> Tensor:
+    takes = [NUMBERED.fullmatch(Path(name).stem) for name in names]
+    numbers = torch.tensor([int(take[2]) % 2**62 for take in takes if take])
+    if not all(takes) or len(distinct := numbers.unique()) < 2:
+        return held_out_of(len(names))
+    count = max(min(TEST_TAKES, len(distinct) // 2), round(HELD_OUT_SHARE / 2 * len(distinct)))
+    return numbers < distinct[count]
+
+
+def _label(name: str) -> str:
     label, separator, _ = name.partition("/" if "/" in name else "_")
-    require(
-        separator,
-        f"{folder / name} has no label. Put each class in a sub-folder, or begin each file's "
-        "name with its label and an underscore.",
-    )
-    return label
+    return label if separator else ""
 
 
 def _varied(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

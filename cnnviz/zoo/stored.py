@@ -1,6 +1,8 @@
 """A trained model as one safetensors file that describes itself, and runs no code when read."""
 
+import functools
 import json
+import re
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,10 +16,16 @@ from cnnviz.errors import damaged, require
 from cnnviz.media.writing import PathLike, replacing
 from cnnviz.spaces import Board, Spectrogram, Tokens
 from cnnviz.spaces.digits import Digits
+from cnnviz.spaces.tokens import words_in
 from cnnviz.zoo.networks import ARCHITECTURES
 
 FORMAT = 1
 BUNDLED = {"digits": Path(__file__).with_name("digits.safetensors")}
+#: A vocabulary holds for the rule that it was made by. The first split words at their marks.
+TOKENIZERS: dict[int, Any] = {
+    1: functools.partial(words_in, pattern=re.compile(r"\w+(?:'\w+)*|[!?]")),
+    2: words_in,
+}
 
 
 @dataclass(frozen=True)
@@ -48,11 +56,14 @@ class Description:
                 return found | {"space": Spectrogram(**options, mean=self.mean[0], std=self.std[0])}
             case "tokens":
                 embedding: Any = module.embedding
-                return found | {"space": Tokens(options["vocabulary"], embedding, self.shape[1])}
+                tokenize = TOKENIZERS[options.get("tokenizer", 1)]
+                words, column = options["vocabulary"], options.get("column")
+                space = Tokens(words, embedding, self.shape[1], tokenize=tokenize, column=column)
+                return found | {"space": space}
         if self.architecture == "digits" and self.mean[0] < 0.5:
             return found | {"space": Digits(self.shape, self.mean, self.std)}
         described = {name: getattr(self, name) for name in ("shape", "mean", "std")}
-        return found | described
+        return found | described | {"levels": options.get("levels")}
 
 
 def write_model(module: nn.Module, description: Description, path: PathLike) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ BATCH = 64
 # A small data set gets smaller batches, so that an epoch still takes this many steps.
 FEWEST_BATCHES = 8
 RATE, WEIGHT_DECAY = 2e-3, 0.05
+HURRIED_EXAMPLES = 2000
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ def fit(
     progress: Callable[[TrainingProgress], None] | None = None,
     *,
     half: bool = False,
-) -> float:
-    """Trains with AdamW on one cycle of the rate, and returns the last held-out accuracy.
+) -> dict[str, Any]:
+    """Trains with AdamW on one cycle of the rate, or until Ctrl-C, and says how that went.
 
     The held-out examples choose nothing, not even the epoch to keep.
     """
@@ -53,27 +55,38 @@ def fit(
         ):
             return module(batch).float()
 
-    for epoch in range(epochs):
-        module.train()
-        for number, rows in enumerate(torch.randperm(len(training)).tensor_split(batches)):
-            report(TrainingProgress(epoch * batches + number, epochs * batches, epoch + 1))
-            x, targets = examples.varied(*training[rows].on(device))
-            optimizer.zero_grad()
-            F.cross_entropy(logits(x), targets).backward()
-            optimizer.step()
-            schedule.step()
+    done, record = 0, dict[str, Any]()
+    try:
+        for epoch in range(1, epochs + 1):
+            module.train()
+            for rows in torch.randperm(len(training)).tensor_split(batches):
+                report(TrainingProgress(done, epochs * batches, epoch))
+                x, targets = examples.varied(*training[rows].on(device))
+                optimizer.zero_grad()
+                F.cross_entropy(logits(x), targets).backward()
+                optimizer.step()
+                schedule.step()
+                done += 1
+            module.eval()
+            accuracy = _accuracy(logits, examples.held_out, device)
+            report(TrainingProgress(done, epochs * batches, epoch, accuracy))
+    except KeyboardInterrupt:
+        if not done:
+            raise
+        # A job that is being terminated has only seconds left, so a sample has to do.
+        sample = examples.held_out[:: math.ceil(len(examples.held_out) / HURRIED_EXAMPLES)]
         module.eval()
-        accuracy = _accuracy(logits, examples.held_out, device)
-        report(TrainingProgress((epoch + 1) * batches, epochs * batches, epoch + 1, accuracy))
+        accuracy = _accuracy(logits, sample, device)
+        record = {"interrupted": True, "epochs": round(done / batches, 2), "held_out": len(sample)}
     module.zero_grad()
     module.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-    return accuracy
+    return record | {"held_out_accuracy": accuracy}
 
 
 def _accuracy(logits: Callable[[Tensor], Tensor], split: Split, device: torch.device) -> float:
-    right = 0
+    right = torch.zeros((), device=device)
     with torch.no_grad():
         for rows in torch.arange(len(split)).split(BATCH):
             x, targets = split[rows].on(device)
-            right += int((logits(x).argmax(1) == targets).sum())
-    return right / len(split)
+            right += (logits(x).argmax(1) == targets).sum()
+    return right.item() / len(split)

@@ -43,7 +43,6 @@ def test_one_picture_is_saved_bare_and_several_as_a_grid(result):
     assert Image.open(result.save("several.png")).size == result.grid().size
 
 
-@pytest.mark.filterwarnings("ignore:Glyph")
 def test_the_climb_is_an_animation_and_a_plot(result):
     assert Image.open(result.save_frames("climb.gif")).n_frames == 7
     assert Image.open(result.save_plot("plot.png")).width > 500
@@ -56,7 +55,7 @@ def test_it_shows_itself_in_a_notebook(result):
 
 def test_a_failed_write_leaves_the_old_file(result, monkeypatch):
     def disk_full(_picture, file, *_, **__):
-        if not isinstance(file, io.BytesIO):
+        if _picture.size != (8, 8):
             file.write(b"half")
             raise OSError(28, "No space left on device")
 

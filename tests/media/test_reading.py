@@ -99,8 +99,11 @@ def test_over_200_megapixels_is_refused_from_the_header():
 
 @needs_shared
 def test_every_real_file_opens():
+    def read(path):
+        return read_picture(path, levels=(0, 1023) if path.name.startswith("16bit") else None)
+
     files = [path for path in FORMATS.rglob("*.*") if path.suffix != ".txt"]
-    assert len(files) > 60 and {read_picture(path).mode for path in files} == {"RGB", "RGBA"}
+    assert len(files) > 60 and {read(path).mode for path in files} == {"RGB", "RGBA"}
 
 
 @needs_shared
@@ -115,4 +118,5 @@ def test_real_files_that_show_the_same_read_the_same():
     for interlaced in FORMATS.glob("pngsuite/basi*"):
         assert read(interlaced) == read(str(interlaced).replace("basi", "basn"))
     assert all(read(path).mode == "RGBA" for path in FORMATS.glob("pngsuite/tb*[68].png"))
-    assert read("pillow/16bit.cropped.tif").getextrema()[0] == (1, 3)
+    with pytest.raises(viz.Error, match="--levels 0,1023"):
+        read("pillow/16bit.cropped.tif")

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, session
+from cnnviz_cli import options, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -28,7 +28,7 @@ MEASURES = {
 @options.quiet
 def activations(image: str, quiet: bool | None, **chosen: Any) -> None:
     """Draw a layer's feature maps, or an input's whole way through the network."""
-    outputs = session.Outputs.taken_from(chosen, session.stem_for(image, "activations"), image)
+    outputs = saving.Outputs.taken_from(chosen, saving.stem_for(image, "activations"), image)
     model = session.load_model(chosen)
     found = outputs.save(lambda: viz.activations(model, image, **session.given(chosen)))
     if found.predictions:

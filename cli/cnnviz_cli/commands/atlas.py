@@ -4,7 +4,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, parsing, session
+from cnnviz_cli import options, parsing, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -38,18 +38,17 @@ def atlas(output: str, **chosen: Any) -> None:
     except KeyboardInterrupt:
         reporter.say("The finished units are kept. Run the same command to go on.")
         raise
-    click.echo(done.index)
+    saving.print_path(done.index)
     session.fail_for(done.problems)
 
 
 def _torchrun_share(device: str | None) -> dict[str, Any]:
-    if "WORLD_SIZE" not in os.environ:
+    # Some clusters export the size alone, to every job.
+    if not all(os.environ.get(name, "").isdecimal() for name in ("RANK", "WORLD_SIZE")):
         return {}
     import torch
 
-    share: dict[str, Any] = {
-        name.lower(): int(os.environ.get(name, 0)) for name in ("RANK", "WORLD_SIZE")
-    }
+    share: dict[str, Any] = {name.lower(): int(os.environ[name]) for name in ("RANK", "WORLD_SIZE")}
     if device in (None, "auto", "cuda") and torch.cuda.is_available():
         share["device"] = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"
     return share

@@ -4,7 +4,7 @@ import click
 
 import cnnviz as viz
 from cnnviz.choices import ATTRIBUTIONS
-from cnnviz_cli import options, parsing, session, units
+from cnnviz_cli import options, parsing, saving, session, units
 
 EXAMPLES = """\b
 Examples:
@@ -34,7 +34,8 @@ def attribute(images: tuple[str, ...], **chosen: Any) -> None:
     """Show where the evidence for a unit lies. By default, for the top class."""
     reporter = session.Reporter(chosen.pop("quiet"))
     chosen["method"] = [name for names in chosen["method"] for name in names] or None
-    outputs = session.Outputs.taken_from(chosen, session.stem_for(images[0], "evidence"), *images)
+    outputs = saving.Outputs.taken_from(chosen, saving.stem_for(images[0], "evidence"), *images)
     target, model = units.objective(chosen, needed=False), session.load_model(chosen)
+    chosen["deletion"] = outputs.main.is_folder  # Saving after Ctrl-C must not wait for them.
     explain = reporter.run(viz.attribute, model, images, target, **session.given(chosen))
     session.fail_for(outputs.save(explain).problems)

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, session
+from cnnviz_cli import options, saving, session
 
 
 @click.command(epilog="\b\nExample:\n  cnnviz demo -o demo")
@@ -12,8 +12,7 @@ from cnnviz_cli import options, session
 @options.quiet
 def demo(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     """Draw the digit experiment in five figures, offline."""
-    from cnnviz.media.writing import unused_path
-
     session.Reporter(quiet).say("Asking the bundled digit network what it has learned...")
-    for path in viz.demo(output or unused_path("demo", ""), **session.given(chosen)):
-        click.echo(path)
+    with saving.Destination(output, "demo", "").claimed() as folder:
+        for path in viz.demo(folder, **session.given(chosen)):
+            saving.print_path(path)

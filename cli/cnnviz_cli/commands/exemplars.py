@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, session, units
+from cnnviz_cli import options, saving, session, units
 
 EXAMPLES = """\b
 Examples:
@@ -24,7 +24,7 @@ Examples:
 def exemplars(folder: str, **chosen: Any) -> None:
     """Find the real inputs that most and least excite each unit."""
     reporter = session.Reporter(chosen.pop("quiet"))
-    outputs = session.Outputs.taken_from(chosen, "exemplars", folder)
+    outputs = saving.Outputs.taken_from(chosen, "exemplars", folder)
     objective, model = units.objective(chosen), session.load_model(chosen)
     find = reporter.run(viz.exemplars, model, folder, objective, **session.given(chosen))
     session.fail_for(outputs.save(find).problems)

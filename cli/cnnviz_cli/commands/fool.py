@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Any
 
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, parsing, session
+from cnnviz_cli import options, parsing, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -31,27 +30,27 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     """
     if classes is None:
         raise click.UsageError("Name the class to aim for with --class.")
-    from cnnviz.media import writing
+    from cnnviz.media.outputs import check_distinct, check_picture
+    from cnnviz.media.writing import write_picture
     from cnnviz.methods.fool import check_lossless, percent
 
     reporter, inputs = session.Reporter(chosen.pop("quiet")), [image] if image else []
     several = parsing.is_several(classes)
-    outputs = session.Outputs.taken_from(chosen, "fool", *inputs, suffix="" if several else ".png")
-    if several and not writing.is_folder(outputs.main):
+    outputs = saving.Outputs.taken_from(chosen, "fool", *inputs, suffix="" if several else ".png")
+    if several and not outputs.main.is_folder:
         raise click.UsageError("Each class gets its own file, so give a folder as -o.")
-    check_lossless(outputs.main)
+    check_lossless(outputs.main.likely)
     if figure:
-        writing.check_picture(figure, inputs)
-        writing.check_distinct([figure, outputs.main])
+        check_picture(figure, outputs.inputs)
+        check_distinct([figure, outputs.main.likely])
     model = session.load_model(chosen)
     outputs.check_data(model)
     target = parsing.chosen(classes)
     result = outputs.save(reporter.run(viz.fool, model, target, image, **session.given(chosen)))
 
-    if figure or not writing.is_folder(outputs.main):
-        path = figure or writing.unused_path(f"{Path(outputs.main).with_suffix('')}-figure", ".png")
-        writing.write_picture(result.grid(), path)
-        click.echo(path)
+    if outputs.saved and (figure or not outputs.saved.is_dir()):
+        beside = saving.Destination(figure, f"{outputs.saved.with_suffix('')}-figure", ".png")
+        beside.write(lambda path: write_picture(result.grid(), path))
     failures = []
     for outcome in result.outcomes:
         details = outcome.details
@@ -59,7 +58,9 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
             f"{percent(details['confidence'])} sure of {outcome.unit}, after a change of at most "
             f"{details['largest_change'] * 255:.3g}/255."
         )
-        if details["fooled"]:
+        if details["fooled"] and not details["largest_change"]:
+            reporter.say(f"The model was sure of {outcome.unit} already, so nothing was changed.")
+        elif details["fooled"]:
             reporter.say(f"Fooled: {state}")
         else:
             failures.append(f"Not fooled: {state} Try a larger --epsilon or more --steps.")

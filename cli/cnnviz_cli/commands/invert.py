@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, session
+from cnnviz_cli import options, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -25,7 +25,7 @@ Examples:
 def invert(image: str, layers: tuple[str, ...], **chosen: Any) -> None:
     """Rebuild a picture from a layer's activations, to show what the layer keeps."""
     reporter = session.Reporter(chosen.pop("quiet"))
-    outputs = session.Outputs.taken_from(chosen, session.stem_for(image, "invert"), image)
+    outputs = saving.Outputs.taken_from(chosen, saving.stem_for(image, "invert"), image)
     model = session.load_model(chosen)
     outputs.check_data(model)
     outputs.save(reporter.run(viz.invert, model, image, layers, **session.given(chosen)))

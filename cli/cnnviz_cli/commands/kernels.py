@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, parsing, session
+from cnnviz_cli import options, parsing, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -20,6 +20,6 @@ Examples:
 @options.quiet
 def kernels(layer: str | None, filters: Any, **chosen: Any) -> None:
     """Draw a layer's weights: the first in colour, deeper ones as signed maps."""
-    outputs = session.Outputs.taken_from(chosen, "kernels")
+    outputs = saving.Outputs.taken_from(chosen, "kernels")
     model = session.load_model(chosen)
     outputs.save(lambda: viz.kernels(model, layer, parsing.chosen(filters)))

@@ -6,7 +6,7 @@ import click
 
 import cnnviz as viz
 from cnnviz.errors import shape_text
-from cnnviz_cli import options, parsing, session, units
+from cnnviz_cli import options, parsing, saving, session, units
 
 EXAMPLES = """\b
 Examples:
@@ -28,7 +28,7 @@ def layers(as_json: bool | None, layer: str | None, **chosen: Any) -> None:
     """List a model's layers or, with --layer, draw one's receptive field."""
     neurons, at, image = (chosen.pop(name) for name in ("neurons", "at", "image"))
     if layer:
-        outputs = session.Outputs.taken_from(chosen, "field", *filter(None, [image]))
+        outputs = saving.Outputs.taken_from(chosen, "field", *filter(None, [image]))
         model, neuron = session.load_model(chosen), viz.Neuron(layer, parsing.chosen(neurons), at)
         outputs.save(lambda: viz.receptive_field(model, neuron, image))
         return

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 import cnnviz as viz
-from cnnviz_cli import options, session, units
+from cnnviz_cli import options, saving, session, units
 
 EXAMPLES = """\b
 Examples:
@@ -37,7 +37,7 @@ Examples:
 def maximize(**chosen: Any) -> None:
     """Draw what most excites filters, neurons, classes or directions."""
     reporter = session.Reporter(chosen.pop("quiet"))
-    outputs = session.Outputs.taken_from(chosen, "maximize")
+    outputs = saving.Outputs.taken_from(chosen, "maximize")
     objective = units.objective(chosen)
     model = session.load_model(chosen)
     outputs.check_data(model)

@@ -1,10 +1,11 @@
+from pathlib import Path
 from typing import Any
 
 import click
 
 import cnnviz as viz
 from cnnviz.choices import POOLINGS, TRAINABLE
-from cnnviz_cli import options, session
+from cnnviz_cli import options, saving, session
 
 EXAMPLES = """\b
 Examples:
@@ -22,6 +23,9 @@ Examples:
 @options.option("--pooling", type=click.Choice(POOLINGS), help="How feature maps are halved.")
 @options.count("--width", help="Filters in each layer, for go, speech and text.")
 @options.count("--depth", help="3x3 layers, for go. AlphaGo has 11, at a width of 192.")
+@options.option("--text-column", metavar="NAME|N", help="For text, the column of sentences.")
+@options.option("--label-column", metavar="NAME|N", help="For text, the column of labels.")
+@options.levels
 @options.size
 @options.seed
 @options.device
@@ -32,15 +36,28 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     DATA is a folder: for digits, of MNIST idx files (without it they are downloaded); for images,
     with one sub-folder of pictures for each class; for go, of SGF games; for speech, of WAV or
     FLAC files, in a sub-folder for each class or named label_speaker_take. For text it is a TSV
-    or CSV of sentences and labels, or a folder of them.
+    or CSV of sentences and labels, or a folder of them. It may be split into train and test.
     """
-    from cnnviz.media import writing
+    from cnnviz.media.outputs import check_writable
     from cnnviz.methods.train import check_model_suffix
 
-    path = output or writing.unused_path(chosen["kind"], ".safetensors")
-    check_model_suffix(path)
-    writing.check_writable(path)
+    destination = saving.Destination(output, chosen["kind"], ".safetensors")
+    check_model_suffix(destination.likely)
+    check_writable(destination.likely)
     reporter = session.Reporter(quiet)
+    try:
+        trained = _trained(reporter, session.given(chosen))
+    except viz.Interrupted as interruption:
+        if output and Path(output).exists():  # Half a training is no match for what is there.
+            stem = f"{Path(output).with_suffix('')}-interrupted"
+            destination = saving.Destination(None, stem, ".safetensors")
+        _save(interruption.result, destination, reporter)
+        raise
+    _save(trained, destination, reporter)
+    session.fail_for(trained.problems)
+
+
+def _trained(reporter: session.Reporter, chosen: session.Options) -> "viz.Trained":
     with reporter.bar() as advance:
 
         def show(state: viz.TrainingProgress) -> None:
@@ -48,8 +65,15 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
             if state.accuracy is not None:
                 reporter.say(f"Epoch {state.epoch}: {state.accuracy:.1%} right on held-out data")
 
-        trained = viz.train(progress=show, **session.given(chosen))
-    click.echo(trained.save(path))
-    held_out = trained.description.training["held_out"]
-    reporter.say(f"Held-out accuracy: {trained.accuracy:.2%} of {held_out:,} examples.")
-    session.fail_for(trained.problems)
+        return viz.train(progress=show, **chosen)
+
+
+def _save(
+    trained: "viz.Trained", destination: saving.Destination, reporter: session.Reporter
+) -> None:
+    destination.write(trained.save)
+    record = trained.description.training
+    source = f" in {record['held_out_from']}" if "held_out_from" in record else ""
+    reporter.say(
+        f"Held-out accuracy: {trained.accuracy:.2%} of {record['held_out']:,} examples{source}."
+    )

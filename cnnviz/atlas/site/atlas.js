@@ -1,17 +1,25 @@
 // Every address is a hash: #/, #/layer/SLUG and #/layer/SLUG/UNIT. All text goes in as text nodes.
 "use strict";
 
+// A build goes on while its site is served, so a script from an earlier visit may be out of date.
+const VISIT = Date.now();
+
 const atlas = {
-  waiting: new Map(),
+  arrived: new Map(),
   cache: new Map(),
   loaded(name, data) {
-    this.waiting.get(name)(data);
+    this.arrived.set(name, data);
   },
   load(name) {
     if (!this.cache.has(name)) {
       this.cache.set(name, new Promise((resolve, reject) => {
-        this.waiting.set(name, resolve);
-        document.head.append(el("script", { src: `pages/${name}.js`, onerror: reject }));
+        // A host may answer with a page of its own, which loads and delivers nothing.
+        const settle = () => {
+          if (this.arrived.has(name)) return resolve(this.arrived.get(name));
+          this.cache.delete(name);
+          reject(new Error(`pages/${name}.js did not load.`));
+        };
+        document.head.append(el("script", { src: `pages/${name}.js?${VISIT}`, onload: settle, onerror: settle }));
       }));
     }
     return this.cache.get(name);
@@ -33,6 +41,12 @@ const title = (layer) => (layer.is_classes ? "Classes" : layer.name);
 const address = (layer, unit) => `#/layer/${layer.slug}${unit === undefined ? "" : `/${unit}`}`;
 const nameOf = (layer, unit) => (layer.is_classes ? model.classes[unit].split(",")[0] : `${unit}`);
 const unitsOf = (layer) => (layer.drawn === undefined ? {} : atlas.load(`layer-${layer.slug}`));
+const signed = (amount) => `+${number(amount)}`;
+const pushesOf = (record) => [...(record?.pushes ?? []), ...(record?.more_pushes ?? [])];
+const isConstant = (real) => real?.counts.length === 1;
+const isSilent = (real) => isConstant(real) && real.examples[0].score === 0;
+// Chinese and Japanese have no spaces, so each of their characters counts as a word.
+const wordsIn = (text) => ` ${(text.normalize("NFKC").toLowerCase().replace(/[\p{sc=Han}\p{sc=Hira}\p{sc=Kana}]/gu, " $& ").match(/\d+(?:\.\d+)+|[\p{L}\p{M}\p{N}\p{So}]+/gu) ?? []).join(" ")} `;
 const isWide = (drawing) => drawing?.size[0] > 2 * drawing?.size[1];
 
 function classLayer() {
@@ -42,6 +56,7 @@ function classLayer() {
 
 function picture(layer, drawing, alt, small) {
   if (!drawing) return el("div", { className: "blank" }, "not drawn");
+  if (drawing.status === "dead") return el("div", { className: "blank" }, "no picture");
   const [width, height] = drawing.size;
   const file = (small && drawing.thumbnail) || drawing.file;
   const isCoarse = Math.max(width, height) < 100 || (small && file.endsWith("-neuron.png"));
@@ -53,7 +68,7 @@ function flagsOf(record) {
   return [
     record?.filter?.status === "dead" && "dead",
     record?.twins && "duplicate",
-    record?.real?.counts.length === 1 && record.real.examples[0].score === 0 && "silent on data",
+    isSilent(record?.real) && "silent on data",
   ].filter(Boolean);
 }
 
@@ -89,44 +104,68 @@ function modelPage() {
   const row = (tag, cells) => el("tr", {}, cells.map((cell) => el(tag, {}, cell)));
   const table = el("table", {}, row("th", ["Layer", "Kind", "Shape", "Receptive field", "Parameters"]),
     model.table.map((each) => row("td", [each.name, each.kind, sides(each.shape), sides(each.receptive_field), count(each.parameters)])));
-  const data = settings.data ? `, with ${count(settings.data.examples)} real examples` : "";
+  const examples = Math.max(0, ...model.layers.map((layer) => layer.examples));
+  const data = examples ? `, with ${count(examples)} real example${examples > 1 ? "s" : ""}` : "";
   return [model.name, el("p", {}, `What excites each unit. Input ${sides(settings.shape)}${data}.`), stages,
     el("details", {}, el("summary", {}, `All ${model.table.length} layers`), el("div", { className: "scroll" }, table))];
 }
 
+// A number is a unit's, or a class's name. "unit 8" and "class 8" say which.
+function searchFor(text, layer) {
+  const [, kind, rest] = wordsIn(text).match(/^(?: (class|unit)(?= \S))?(.*)$/);
+  const asked = /^ \d+ $/.test(rest) ? Number(rest) : undefined;
+  const named = model.classes.flatMap((label, index) => (wordsIn(label).includes(rest) ? [index] : []));
+  const isName = model.classes.some((label) => wordsIn(label) === rest);
+  const byNumber = kind === "class" && asked !== undefined && !isName;
+  const classes = new Set(kind === "unit" ? [] : byNumber ? [asked] : named);
+  return (unit, record) => {
+    if (!text.trim()) return {};
+    const isUnit = unit === asked && kind !== "class";
+    const [push] = pushesOf(record).filter(([index]) => classes.has(index)).sort((a, b) => b[1] - a[1]);
+    const isFlagged = !kind && flagsOf(record).some((flag) => wordsIn(flag).includes(rest));
+    return isUnit || push || isFlagged || (layer.is_classes && classes.has(unit)) ? { isUnit, push } : undefined;
+  };
+}
+
 async function layerPage(layer, query) {
   const units = await unitsOf(layer);
-  const score = (record) => record?.filter?.score ?? -Infinity;
-  const real = (record) => record?.real?.examples[0].score ?? -Infinity;
+  const score = (each) => each.record?.filter?.score ?? 0;
+  const real = (each) => each.record?.real?.examples[0].score ?? -Number.MAX_VALUE;
+  const pushed = (each) => each.match.push?.[1] ?? 0;
   const entries = Array.from({ length: layer.shape[0] }, (_, unit) => {
     const record = units[unit];
-    const pushed = (record?.pushes ?? []).slice(0, 3).map(([index]) => model.classes[index]);
-    const words = [layer.is_classes ? model.classes[unit] : pushed, flagsOf(record)].flat().join("\n");
-    const note = record?.filter && `score ${number(record.filter.score)}`;
-    return { unit, record, words: words.toLowerCase(), node: card(layer, unit, record, note) };
+    const node = card(layer, unit, record, record?.filter && `score ${number(record.filter.score)}`);
+    return { unit, record, node, remark: el("small", { className: "push" }) };
   });
   const orders = {
-    ...(layer.is_classes && { name: (a, b) => nameOf(layer, a.unit).localeCompare(nameOf(layer, b.unit), "en", { numeric: true }) }),
+    ...(layer.is_classes
+      ? { name: (a, b) => nameOf(layer, a.unit).localeCompare(nameOf(layer, b.unit), "en", { numeric: true }) }
+      : { "best match": (a, b) => !!b.match.isUnit - !!a.match.isUnit || pushed(b) - pushed(a) }),
     number: (a, b) => a.unit - b.unit,
-    "highest score": (a, b) => score(b.record) - score(a.record),
-    "lowest score": (a, b) => !a.record?.filter - !b.record?.filter || score(a.record) - score(b.record),
-    ...(model.settings.data && { "best real example": (a, b) => real(b.record) - real(a.record) }),
+    "highest score": (a, b) => score(b) - score(a),
+    "lowest score": (a, b) => score(a) - score(b),
+    ...(layer.examples && { "best real example": (a, b) => real(b) - real(a) }),
     "flagged first": (a, b) => flagsOf(b.record).length - flagsOf(a.record).length,
   };
-  const placeholder = layer.is_classes ? "A name or a number" : "A number, a class, dead, duplicate";
+  const placeholder = layer.is_classes ? "A name or a number" : "12, class 8, cat, dead, duplicate";
   const search = el("input", { type: "search", id: "search", placeholder, value: query.get("q") ?? "" });
   const sort = el("select", { id: "sort" }, Object.keys(orders).map((name) => el("option", { selected: name === query.get("sort") }, name)));
   const shown = el("output");
   const grid = cards([], layer.samples?.[0]?.[1]);
   grid.addEventListener("keydown", moveInGrid);
   function show() {
-    const text = search.value.trim().toLowerCase();
-    const kept = entries.filter((each) => `${each.unit}` === text || each.words.includes(text));
-    grid.replaceChildren(...kept.sort(orders[sort.value]).map((each) => each.node));
-    shown.value = `${count(kept.length)} shown`;
+    const matches = searchFor(search.value, layer);
+    const kept = entries.map((each) => ({ ...each, match: matches(each.unit, each.record) })).filter((each) => each.match);
+    for (const { node, remark, match: { push } } of kept) {
+      if (!push) remark.remove();
+      else node.querySelector("b").after(Object.assign(remark, { textContent: `${signed(push[1])} to ${nameOf(classLayer(), push[0])}` }));
+    }
+    kept.sort((a, b) => !a.record?.filter - !b.record?.filter || orders[sort.value](a, b));
+    grid.replaceChildren(...kept.map((each) => each.node));
+    shown.value = `${count(kept.length)} shown${kept.length ? "" : ". Search matches whole words."}`;
   }
   search.oninput = sort.onchange = () => {
-    history.replaceState(null, "", `${address(layer)}?${new URLSearchParams({ q: search.value, sort: sort.value })}`);
+    history.replaceState(history.state, "", `${address(layer)}?${new URLSearchParams({ q: search.value, sort: sort.value })}`);
     show();
   };
   show();
@@ -190,25 +229,56 @@ async function linked(heading, about, layer, links, note) {
   return el("section", {}, el("h2", {}, heading), el("p", {}, about), cards(items, layer.samples?.[0]?.[1], "few"));
 }
 
+function realExamples(layer, real) {
+  const section = (about, ...content) => el("section", {}, el("h2", {}, "Strongest real examples"), el("p", {}, about), content);
+  const all = `all ${count(real.counts.reduce((a, b) => a + b))} examples`;
+  if (isSilent(real)) return section(`None: it is silent on ${all}.`);
+  if (isConstant(real)) return section(`Its score is ${number(real.examples[0].score)} on ${all}.`, examplesOf(layer, real.examples));
+  const fired = real.examples.filter((each) => each.score !== 0);
+  if (!fired.length) return section(`None: it never rises above zero on ${all}.`);
+  const rest = fired.length < real.examples.length && fired.every((each) => each.score > 0) ? " It rises above zero on no others." : "";
+  return section((layer.shape.length > 1 ? "Each is cut to where the unit fired most." : "") + rest, examplesOf(layer, fired));
+}
+
+function examplesOf(layer, examples) {
+  return cards(examples.map((each) => el("figure", { className: "card" },
+    picture(layer, each, each.name), el("b", { className: "file" }, each.name), el("small", {}, `score ${number(each.score)}`))), examples[0], "few");
+}
+
+async function pushersOf(index) {
+  const layers = model.layers.filter((layer) => !layer.is_classes).reverse();
+  const sections = await Promise.all(layers.map(async (layer) => {
+    const pushes = Object.entries(await unitsOf(layer))
+      .flatMap(([unit, record]) => pushesOf(record).filter(([pushed]) => pushed === index).map(([, amount]) => [unit, amount]))
+      .sort((a, b) => b[1] - a[1]);
+    const name = nameOf(classLayer(), index);
+    const all = el("a", { href: `${address(layer)}?${new URLSearchParams({ q: `class ${/^\d+$/.test(name) ? name : index}` })}` }, "Rank them in the layer");
+    return linked(`Pushed most by ${layer.name}`, ["How far this logit falls, on each unit's picture, when the unit is silenced. ", all], layer, pushes.slice(0, 6), signed);
+  }));
+  return sections.flat();
+}
+
 async function unitPage(layer, unit) {
-  const record = (await unitsOf(layer))[unit] ?? {};
-  const step = (to, rel, text) => to >= 0 && to < layer.shape[0] && el("a", { href: address(layer, to), rel }, text);
+  const units = await unitsOf(layer);
+  const record = units[unit] ?? {};
+  const drawn = Object.keys(units).map(Number).filter((each) => units[each].filter);
+  const step = (to, rel, text) => to !== undefined && el("a", { href: address(layer, to), rel }, text);
   const previous = model.layers.find((each) => each.name === record.previous) ?? { name: record.previous };
-  const examples = record.real?.examples.map((each) => el("figure", { className: "card" },
-    picture(layer, each, each.name), el("b", { title: each.name }, each.name), el("small", {}, `score ${number(each.score)}`)));
   const kinds = record.neuron ? ["Filter", "Neuron"] : ["Filter"];
   return [
     layer.is_classes ? `${model.classes[unit]}` : `${layer.name}, unit ${unit}`,
-    el("p", { className: "steps" }, step(unit - 1, "prev", "← Previous"), el("a", { href: address(layer) }, `All of ${layer.is_classes ? "the classes" : layer.name}`), step(unit + 1, "next", "Next →")),
+    el("p", { className: "steps" }, step(drawn.findLast((each) => each < unit), "prev", "← Previous"),
+      el("a", { href: address(layer) }, `All of ${layer.is_classes ? "the classes" : layer.name}`), step(drawn.find((each) => each > unit), "next", "Next →")),
     flags(record),
     el("div", { className: "portraits" },
       portrait(layer, record.filter, record.neuron ? "Filter" : layer.is_classes ? `Class ${unit}` : "Unit", record.neuron ? "What excites its whole map most." : "What excites it most."),
       record.neuron && portrait(layer, record.neuron, "Neuron", "What excites one position of it most."),
-      record.real && histogram(record.real)),
-    examples && el("section", {}, el("h2", {}, "Strongest real examples"), el("p", {}, layer.shape.length > 1 && "Each is cut to where the unit fired most."), cards(examples, record.real.examples[0], "few")),
-    await linked("Near-duplicates", "Each one's picture excites the other about as much as its own.", layer, record.twins, (value) => `${percent(value)} alike`),
+      record.real && !isConstant(record.real) && histogram(record.real)),
+    record.real && realExamples(layer, record.real),
+    await linked("Duplicates", "On every input tried, each one's response is this unit's times a constant.", layer, record.twins, (scale) => `× ${number(scale)}`),
+    ...(layer.is_classes ? await pushersOf(unit) : []),
     await linked(`Fed by ${previous.name}`, "Each unit's share of what excites this one, on its picture.", previous, record.feeds, percent),
-    await linked("Pushes these classes", "How far each logit falls, on its picture, when the unit is silenced.", classLayer(), record.pushes, (value) => `+${number(value)}`),
+    await linked("Pushes these classes", "How far each logit falls, on its picture, when the unit is silenced.", classLayer(), record.pushes, signed),
     el("section", {}, el("h2", {}, "Draw it again"), el("pre", { className: "panel" }, kinds.map((kind) => command(layer, unit, kind)).join("\n"))),
   ];
 }
@@ -222,23 +292,58 @@ async function pageAt(path, query) {
   return [undefined, ["Not in this atlas", el("p", {}, el("a", { href: "#/" }, "Back to the model"))]];
 }
 
-async function route(event) {
-  const hash = location.hash;
-  model ??= await atlas.load("model");
+async function pageOrFailure(hash) {
   const [path, query] = hash.split("?");
-  const [current, [heading, ...content]] = await pageAt(path, new URLSearchParams(query));
+  try {
+    model ??= await atlas.load("model");
+    return await pageAt(path, new URLSearchParams(query));
+  } catch (error) {
+    const again = el("button", { onclick: () => location.reload() }, "Try again");
+    return [undefined, ["This page could not be loaded", el("p", { role: "alert" }, error.message), again]];
+  }
+}
+
+// Where the reader was on each page of the history, by the key in that entry's state.
+const places = new Map();
+let shownKey;
+const focusables = () => [...document.querySelectorAll("main a, main input, main select")];
+
+function notePlace() {
+  const place = { scroll: scrollY, focus: focusables().indexOf(document.activeElement) };
+  places.set(shownKey, place);
+  // Only the entry's own state outlives a reload.
+  if (shownKey && history.state?.key === shownKey) history.replaceState({ key: shownKey, ...place }, "");
+}
+
+async function route(event) {
+  const { hash } = location;
+  if (shownKey) notePlace();
+  shownKey = undefined;
+  if (!history.state?.key) history.replaceState({ key: Math.random() }, "");
+  const waiting = setTimeout(() => hash === location.hash && !shownKey && document.querySelector("main").replaceChildren(el("h1", {}, "Loading…")), 300);
+  const [current, [heading, ...content]] = await pageOrFailure(hash);
+  clearTimeout(waiting);
   if (hash !== location.hash) return;
-  const tabs = [...model.layers.filter((layer) => !layer.is_classes), ...(model.classes.length ? [classLayer()] : [])];
-  document.querySelector("nav").replaceChildren(el("a", { href: "#/" }, model.name),
-    ...tabs.map((layer) => el("a", { href: address(layer), ariaCurrent: layer.slug === current?.slug ? "page" : null }, title(layer))));
+  if (model) {
+    const tabs = [...model.layers.filter((layer) => !layer.is_classes), ...(model.classes.length ? [classLayer()] : [])];
+    document.querySelector("nav").replaceChildren(el("a", { href: "#/" }, model.name),
+      ...tabs.map((layer) => el("a", { href: address(layer), ariaCurrent: layer.slug === current?.slug ? "page" : null }, title(layer))));
+  }
   document.querySelector("main").replaceWith(el("main", {}, el("h1", { tabIndex: -1 }, heading), ...content));
-  document.title = heading === model.name ? heading : `${heading} · ${model.name}`;
-  if (event) document.querySelector("h1").focus({ preventScroll: true });
-  scrollTo(0, history.state?.scroll ?? 0);
+  document.title = !model || heading === model.name ? heading : `${heading} · ${model.name}`;
+  shownKey = history.state.key;
+  const { scroll = 0, focus } = places.get(shownKey) ?? history.state;
+  (focusables()[focus] ?? (event && document.querySelector("h1")))?.focus({ preventScroll: true });
+  scrollTo(0, scroll);
 }
 
 history.scrollRestoration = "manual";
-addEventListener("click", () => history.replaceState({ scroll: scrollY }, ""));
+// Safari does not focus a link that is clicked.
+addEventListener("click", (event) => {
+  event.target.closest("main a")?.focus({ preventScroll: true });
+  notePlace();
+});
+addEventListener("pagehide", notePlace);
 addEventListener("hashchange", route);
 addEventListener("keydown", (event) => {
   if (event.target.matches("input, select") || event.altKey || event.ctrlKey || event.metaKey) return;
