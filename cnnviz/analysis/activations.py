@@ -10,7 +10,7 @@ from torch import Tensor
 
 from cnnviz.analysis.finding import Entry, Finding
 from cnnviz.analysis.placement import over_input, upright
-from cnnviz.errors import require_count, shape_text
+from cnnviz.errors import require, require_count, shape_text
 from cnnviz.media.figures import Cell, Key, Row, chart_below, in_rows, sheet
 from cnnviz.media.heat import heat_picture, scaled_to_one
 from cnnviz.methods.sizing import Size, resolve_size
@@ -131,6 +131,8 @@ def activations(
             network, predicts = Network(model, names, device, "fp32", simplify=False), False
         layers = network.layers_at(size)
         seen = network(x[None].to(device))
+    for name, output in seen.items():
+        require(not output.isnan().any(), f"{name} is NaN for this input. Check the weights.")
     predictions = model.head.listed(seen[LOGITS], PREDICTIONS) if predicts else []
     settings = {"method": "activations", **network.settings(size), "image": space.name_of(image)}
     if predictions:

@@ -38,6 +38,9 @@ DELETION_STEPS = 16
 # Simplifying a network costs about as much as it saves on this many passes.
 WORTH_SIMPLIFYING = 15
 MOST_ROWS = 24
+EMPTY = (
+    "A Grad-CAM map is empty: no place in its layer counts for the unit. Try --method occlusion."
+)
 
 
 @dataclass(repr=False)
@@ -69,6 +72,11 @@ class Evidence:
         """(*size): the importance of each place."""
         return METHODS[self.method].by_place(self.values)
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether the method found no place that speaks for the unit."""
+        return not (self.map > 0).any()
+
     @functools.cached_property
     def deletion(self) -> float:
         """The unit's mean response, over its greatest, as places are blanked in this order.
@@ -94,7 +102,7 @@ class Attribution(Finding):
             answers = self.evidence[first : first + across]
             one = answers[0]
             cells = [(self.space.draw(one.input), f"{one.image}\nscore {one.score:.3g}")] + [
-                (self._drawn(each), f"{METHODS[each.method].title}\ndeletion {each.deletion:.2f}")
+                (self._drawn(each), f"{METHODS[each.method].title}\n{_verdict(each)}")
                 for each in answers
             ]
             rows.append(Row(cells, one.unit))
@@ -110,6 +118,7 @@ class Attribution(Finding):
     def entries(self) -> Iterator[Entry]:
         for each in self.evidence:
             details = {"image": each.image, "method": each.method, "deletion": each.deletion}
+            details |= {"empty": True} if each.is_empty else {}
             yield Entry(
                 each.unit,
                 self._drawn(each),
@@ -214,6 +223,10 @@ def attribute(
     return result
 
 
+def _verdict(evidence: Evidence) -> str:
+    return "empty: it found nothing" if evidence.is_empty else f"deletion {evidence.deletion:.2f}"
+
+
 @contextmanager
 def _dropping(method: str, methods: list[str], may_drop: bool) -> Iterator[None]:
     """Takes a method that does not suit the model out of `methods`, if it may."""
@@ -223,7 +236,7 @@ def _dropping(method: str, methods: list[str], may_drop: bool) -> Iterator[None]
         if not may_drop:
             raise
         methods.remove(method)
-        warnings.warn(f"{METHODS[method].title} is left out. {error.cause}", Notice, stacklevel=4)
+        warnings.warn(f"{error.cause} So {method} is left out.", Notice, stacklevel=4)
 
 
 def _answers(
@@ -239,6 +252,8 @@ def _answers(
         with _dropping(method, methods, may_drop), differentiating():
             values = METHODS[method].explain(question).detach().float().cpu()
             found[method] = spool.keep(values)
+            if method == "gradcam" and not values.any():
+                warnings.warn(EMPTY, Notice, stacklevel=3)
         require(
             method not in found or values.isfinite().all(),
             f"The evidence for {item.name} overflowed or is NaN.",

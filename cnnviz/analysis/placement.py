@@ -1,9 +1,11 @@
 """Where a layer's positions lie on the input."""
 
+import functools
 import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from cnnviz.network.layers import Layer
@@ -33,6 +35,18 @@ def upright(values: Tensor, layer: Layer) -> Tensor:
     values = values.flip([dim for dim, span in zip(dims, spans, strict=True) if span.stride < 0])
     order = sorted(dims, key=lambda dim: spans[dim].axis)
     return values.movedim(order, list(dims))
+
+
+@functools.lru_cache(maxsize=32)
+def sees_input(layer: Layer) -> Tensor:
+    """For each position of the flattened map, False if it lies wholly in padding."""
+    inside = torch.ones(layer.size, dtype=torch.bool)
+    for dim, span in enumerate(layer.spans):
+        if span:
+            fields = enumerate(map(span.at, range(layer.size[dim])))
+            out = [at for at, f in fields if f.stop <= span.seen.start or f.start >= span.seen.stop]
+            inside.movedim(dim, 0)[out] = False
+    return inside.flatten()
 
 
 def box_around(layer: Layer, position: int, size: Sequence[int]) -> Box:

@@ -10,7 +10,7 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.analysis.placement import Box, box_around
+from cnnviz.analysis.placement import Box, box_around, sees_input
 from cnnviz.ascent.objectives import Activations, Objective
 from cnnviz.ascent.ranking import Leaders
 from cnnviz.network.prepared import Network
@@ -94,7 +94,10 @@ def examples(
                 one = objective.select([unit], device)
                 box, places = tuple(slice(0, n) for n in stream.size), one.places(own)
                 if places is not None and math.prod(layers[one.layers[0]].size) > 1:
-                    peak = int((sign * places[0]).nan_to_num(-torch.inf).argmax())
-                    box = box_around(layers[one.layers[0]], peak, stream.size)
+                    layer = layers[one.layers[0]]
+                    amounts = (sign * places[0].cpu()).where(sees_input(layer), torch.nan)
+                    box = box_around(
+                        layer, int(amounts.nan_to_num(-torch.inf).argmax()), stream.size
+                    )
                 picture = space.draw_part(space.finish(x[row]), box)
                 yield tag, Example(item.name, one.score(own).item(), box, picture)

@@ -85,6 +85,7 @@ class _Walk:
             4, len(x), dtype=torch.bool
         )
         self.failures = torch.zeros(len(x), device=x.device)
+        self.ground = self.space.ground(x.shape[2:]).to(x.device)
         places = torch.empty(1, 0) if search.places is None else search.places
         #: (samples, 1, positions): the points of those moves, where nothing may be put.
         self.closed = (torch.arange(x[0, 0].numel()) == places[..., None]).any(1, True).to(x.device)
@@ -142,7 +143,7 @@ class _Walk:
 
     def _pruning(self) -> Tensor:
         x = self.here.x
-        options = self.space.ground(x.shape[2:]).to(x.device).expand_as(x)[:, None]
+        options = self.ground.expand_as(x)[:, None]
         is_there = (options != x[:, None]).flatten(3).any(2)
         is_stuck = ~(is_there & ~self.failed).flatten(1).any(1)
         # Each removal may have made another possible, so the last round must find none.

@@ -85,7 +85,7 @@ def read_selection(source: PictureLike) -> Image.Image:
     try:
         return read_picture(source)
     except Error:
-        found = np.asarray(read_in_full(source, levels=(0, 2**32)), np.float32)
+        found = np.asarray(read_in_full(source, levels=(0, 2**16)), np.float32)
         return _as_shown(_rounded(found / (found.max() or 1)))
 
 

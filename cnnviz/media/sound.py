@@ -18,7 +18,7 @@ from cnnviz.media.writing import PathLike, replacing
 SUFFIXES = frozenset({".wav", ".flac", ".ogg", ".mp3", ".aiff", ".aif"})
 LONGEST_SECONDS, BLOCK = 3600, 2**17
 # In seconds: the stretch over which loudness is taken, and the least that counts as a pause.
-FRAME, PAUSE = 0.02, 0.15
+FRAME, PAUSE = 0.02, 0.08
 # As shares of the greatest amplitude, and then of the greatest power.
 DIGITAL_SILENCE, FAINTEST, LOUDEST_NOISE = 1e-4, 1e-4, 0.02
 ABOVE_NOISE = 3
@@ -80,7 +80,9 @@ def without_silence(samples: Samples, rate: int) -> Samples:
     first, last = np.flatnonzero(levels > max(ABOVE_NOISE * noise, FAINTEST * levels.max()))[
         [0, -1]
     ]
-    return samples[first : last + frame]
+    # Anything shorter than a pause may be a soft consonant.
+    start = first if first >= pause - frame else 0
+    return samples[start : last + frame if len(samples) - last > 2 * pause else None]
 
 
 def _running_sums(values: Samples, length: int) -> Samples:

@@ -1,6 +1,7 @@
 """Splits a text file into rows of cells."""
 
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -14,17 +15,18 @@ Row = tuple[int, list[str]]
 
 def separator_of(lines: Sequence[str], candidates: str) -> str | None:
     """The one that splits the most lines alike, or the first of equals. None if most have none."""
-    filled = [line for line in lines if line.strip()]
-    counts = {mark: _usual_width(filled, mark) for mark in candidates}
-    splitting = [mark for mark in candidates if counts[mark][0] > 1]
+    present = [mark for mark in candidates if any(mark in line for line in lines)]
+    counts = {mark: _usual_width(_records(lines, mark)) for mark in present}
+    splitting = [mark for mark in present if counts[mark][0] > 1]
     return max(splitting, key=lambda mark: counts[mark][1], default=None)
 
 
 def rows_of(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
     """Quotes are RFC 4180's, but for one that is never closed or that would swallow other rows."""
-    width, _ = _usual_width([line for line in lines if line.strip()], separator)
-    unquoted = (_split(line, separator) for line in lines if '"' not in line)
-    known = {pair for cells in unquoted for pair in enumerate(cells) if pair[1]}
+    records = list(_records(lines, separator))
+    width, _ = _usual_width(records)
+    whole = (cells for cells, length in records if length == 1 and len(cells) >= width)
+    known = {pair for cells in whole for pair in enumerate(cells) if pair[1]}
 
     def fits(cells: list[str]) -> bool:
         return len(cells) >= width and not any(cells[width:])
@@ -57,19 +59,23 @@ def unquoted(line: str) -> str:
     return cells[0] if cells else line.strip()
 
 
-def _usual_width(lines: Sequence[str], separator: str) -> tuple[int, int]:
+def _usual_width(records: Iterable[tuple[list[str], int]]) -> tuple[int, int]:
     """The commonest number of cells, and how many rows have it."""
-    widths, number = Counter[int](), 0
+    widths = Counter(len(cells) for cells, _ in records if any(cells))
+    return widths.most_common(1)[0] if widths else (0, 0)
+
+
+def _records(lines: Sequence[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    number = 0
     while number < len(lines):
         cells, length = _record(map(lines.__getitem__, range(number, len(lines))), separator)
-        widths[len(cells or _split(lines[number], separator))] += 1
+        yield cells or _split(lines[number], separator), length
         number += length
-    return widths.most_common(1)[0] if widths else (0, 0)
 
 
 def _record(lines: Iterable[str], separator: str) -> tuple[list[str], int]:
     """The first row's cells and its number of lines. No cells if its quotes are not well formed."""
-    ended = (line.rstrip(" ") + "\n" for line in lines)
+    ended = (re.sub(r'" +$', '"', line) + "\n" for line in lines)
     reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=True)
     with suppress(csv.Error):
         return [cell.strip() for cell in next(reader)], reader.line_num

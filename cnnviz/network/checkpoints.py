@@ -140,6 +140,8 @@ def load_weights(module: nn.Module, weights: Weights, path: Path) -> list[str]:
     }
     listed = " ".join(f"{fault}: {some_of(names)}." for fault, names in faults.items() if names)
     require(not listed, f"{path} does not fit this architecture.\n{listed}")
+    broken = [name for name, each in module.named_parameters() if each.isnan().any()]
+    require(not broken, f"{path} holds NaN, as after a training that diverged: {some_of(broken)}.")
     return left_out
 
 
@@ -156,7 +158,8 @@ def _state_dicts(holder: Any, key: str) -> Iterator[tuple[str, Weights]]:
     ]
     yield from inner
     # Beside a nested state dict, a lone tensor is a loss or a random state.
-    if not inner and all(isinstance(name, str) for name in tensors) and tensors:
+    has_weights = any(tensor.numel() > 1 for tensor in tensors.values()) or (tensors and not key)
+    if not inner and all(isinstance(name, str) for name in tensors) and has_weights:
         yield key, tensors
 
 

@@ -53,8 +53,9 @@ def unwrapped(module: nn.Module) -> nn.Module:
     """The module inside any `DataParallel`, `DistributedDataParallel` or `torch.compile`."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
-    compiled = module._modules.get("_orig_mod")
-    return module if compiled is None else unwrapped(compiled)
+    return (
+        unwrapped(module.get_submodule("_orig_mod")) if "_orig_mod" in module._modules else module
+    )
 
 
 def frozen(tensor: Tensor, device: torch.device, *, share: bool = False) -> Tensor:

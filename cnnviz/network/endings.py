@@ -15,6 +15,7 @@ AVERAGERS = (
     | {"add", "mul", "div", "true_divide", "__radd__", "__rmul__", "__truediv__", "mean", "sum"}
     | {"stack", "cat", "clamp", "interpolate", "amax", "maximum", "adaptive_avg_pool2d"}
 )
+ARITHMETIC = {"neg", "sub", "rsub", "__rsub__", "reciprocal", "__rdiv__", "__rtruediv__", "double"}
 POOLS = ("mean", "adaptive_avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool3d", "avg_pool2d")
 GATES = ("relu", "relu6", "hardtanh", "gelu", "silu", "hardswish")
 BOUNDS = ("tanh", "softplus", "exp")
@@ -32,7 +33,8 @@ class Ending:
     task: str | None = None
 
 
-def ending_of(output: Node, trace: Trace) -> Ending:
+def ending_of(output: Node, trace: Trace, sample: Tensor) -> Ending:
+    """`sample` is what the output held for one probe, or some of it."""
     squashed = {
         node.args[0]: SQUASHES[node.name]
         for node in trace.nodes
@@ -43,14 +45,24 @@ def ending_of(output: Node, trace: Trace) -> Ending:
         (node,) = node.sources
     if node in squashed:
         return Ending(squash=squashed[node])
+    is_whole = len(output.shape) == 2 and sample.numel() == output.shape[1] > 1
+    is_within = bool(((sample >= 0) & (sample <= 1)).all())
+    if is_whole and is_within and abs(sample.sum() - 1) < 1e-5:
+        return Ending(averages="softmax")  # However it was written.
     squashes: list[Node] = []
-    if (weights := _with_ones(output, squashes)) is None:
-        return Ending(task=_task(output))
+    weights = _with_ones(output, squashes)
+    if weights is None:
+        if is_whole and abs(sample.norm() - 1) < 1e-6 and len(output.before(SHAPERS).sources) > 1:
+            return Ending(task="embedding")
+        if (task := _task(output)) or not _is_squashed(output):
+            return Ending(task=task)
+        return Ending(averages="sigmoid") if is_within else Ending(task="regression")
     if not torch.allclose(weights, torch.ones(()), atol=1e-2):
         return Ending(task="regression")  # As a sigmoid that is scaled to a range.
     # A slice of a softmax's classes no longer sums to one.
     classes = output.shape[1:2]
     whole = all(each.name == "softmax" and {*classes} & {*each.shape[1:]} for each in squashes)
+    whole = whole and not is_whole
     return Ending(averages="softmax" if whole else "sigmoid")
 
 
@@ -69,6 +81,21 @@ def _with_ones(node: Node, squashes: list[Node], depth: int = 0) -> Tensor | Non
     args, kwargs = replaced(Tensor, Tensor.cpu, (node.args, node.kwargs))
     args, kwargs = replaced(Node, values.__getitem__, (args, kwargs))
     return node.op(*args, **kwargs)
+
+
+def _is_squashed(output: Node) -> bool:
+    """Whether some of it comes of a softmax, a sigmoid or an exp with nothing learned after it."""
+    waiting, seen = [output], set()
+    while waiting:
+        node = waiting.pop()
+        if node.name in ("softmax", "sigmoid", "exp"):
+            return True
+        # A product of two results is a gate, or attention's weights on logits.
+        is_gate = "mul" in node.name and len(node.sources) > 1
+        if node not in seen and node.name in AVERAGERS | ARITHMETIC and not is_gate:
+            seen.add(node)
+            waiting += node.sources[:1] if "div" in node.name else node.sources
+    return False
 
 
 def _task(output: Node) -> str | None:

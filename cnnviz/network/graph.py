@@ -16,7 +16,7 @@ from cnnviz.network.hooks import hooks_in_use
 from cnnviz.network.layers import Layer, ancestors_of, tabulate
 from cnnviz.network.plain import ROOT, Plain
 from cnnviz.network.provenance import CENTRE, varying
-from cnnviz.network.tracing import Node, Trace, gives, glimpses_of, record
+from cnnviz.network.tracing import Node, Trace, depths_of, gives, glimpses_of, record
 
 ATTENTIONS = (*PRODUCTS, "einsum", "scaled_dot_product_attention", "multi_head_attention_forward")
 
@@ -78,6 +78,9 @@ def survey(
     try:
         hooks = hooks_in_use(module, copy_with, probe)
         trace = record(plain := copy_with(hooks), probe)
+        kernels = (node for node in trace.nodes if node.name.startswith(("conv", "linear")))
+        first = next(kernels, trace.nodes[0])
+        require(first.shape[0] > 1, "Its layers would be called once for each sample.")
     except Error:
         # Some models are written for one input at a time.
         hooks = hooks_in_use(module, copy_with, probe[1:])
@@ -90,20 +93,33 @@ def survey(
     is_same = gives(plain, alone, expected)
     if not is_same:
         _require_no_memory(copy_with(hooks), alone, probe[:1].expand_as(alone))
+    is_one_at_a_time = trace.treats_batch_as_one or _cuts_batch_into_chunks(trace)
     order = {node: place for place, node in enumerate(trace.nodes)}
     return Graph(
         layers={layer.name: layer for layer in layers.values()},
         outputs={
-            site.part: (layer, ending_of(trace.sites[site], trace))
+            site.part: (layer, ending_of(trace.sites[site], trace, trace.glimpses[site]))
             for site, layer in layers.items()
             if site.module == ROOT
         },
         sources=[[order[source] for source in node.sources] for node in trace.nodes],
         readouts=_readouts(trace, known),
-        batch_limits=(least, math.inf if is_same and not trace.treats_batch_as_one else 1),
+        batch_limits=(least, math.inf if is_same and not is_one_at_a_time else 1),
         probed_samples=trace.nodes[0].shape[0],
         hooks=hooks,
         cuts_gradient=trace.cuts_gradient,
+    )
+
+
+def _cuts_batch_into_chunks(trace: Trace) -> bool:
+    """A larger batch than the probe's would then call each layer several times."""
+    depths, batch = depths_of(trace.nodes), trace.nodes[0].shape[0]
+    return any(
+        node.name in ("split", "chunk", "tensor_split")
+        and not depths[node]
+        and node.sources[0].shape[0] == batch
+        and node.kwargs.get("dim", next(iter(node.args[2:]), 0)) == 0
+        for node in trace.nodes
     )
 
 

@@ -106,7 +106,8 @@ def require_memory(needed: float, device: torch.device, remedy: str) -> None:
 
 
 def batch_capacity(bytes_each: float, device: torch.device) -> int:
-    budget = free_bytes(device) / 2
+    # A step with leaky gradients takes over twice the usual, and the allocator some more.
+    budget = free_bytes(device) / 4
     if device.type == "cpu":
         budget = min(budget, CPU_BATCH_BYTES)
     return max(1, min(LARGEST_BATCH, int(budget / bytes_each)))

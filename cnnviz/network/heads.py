@@ -128,6 +128,14 @@ def head_for(
         task != "binary" or channels <= 2,
         f"A binary classifier has one output or two, and this model has {channels}.",
     )
+    require(
+        task != "segmentation" or logits.size,
+        "A segmenter gives a map for each class, and this model gives one number for each.",
+    )
+    require(
+        task != "detection" or logits.size or DETECTIONS in logits.site.part,
+        "A detector gives scores for each of several boxes, and this model gives one set.",
+    )
     count, squash = channels, ending.squash
     if task not in ("regression", "embedding") and not shown and DETECTIONS not in logits.site.part:
         squash = "sigmoid" if task == "multilabel" or channels == 1 else "softmax"

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def from_transformers(name: str, weights: Weights | None) -> dict[str, Any]:
             f"{name} is not a model that takes pictures alone. Wrap the part that does in "
             "viz.Model, or name a function that returns it: -m net.py:build",
         )
-        processor = obtained(transformers.AutoImageProcessor, trust_remote_code=False)
+        is_bare = Path(name).is_dir() and not any(Path(name).glob("*processor_config.json"))
+        processor = is_bare or obtained(transformers.AutoImageProcessor, trust_remote_code=False)
         if weights is None:
             module, report = obtained(kind, output_loading_info=True, dtype=torch.float32)
             missing = sorted(report["missing_keys"])
@@ -44,7 +46,21 @@ def from_transformers(name: str, weights: Weights | None) -> dict[str, Any]:
             if classes := changed_ends(module, weights).get("num_classes"):
                 config.num_labels = classes
                 module = kind(config)
-    return {"module": module, "space": _space_of(processor)}
+            _rename(weights, module)
+    return {"module": module} | ({} if is_bare else {"space": _space_of(processor)})
+
+
+def _rename(weights: Weights, module: Any) -> None:
+    """`save_pretrained` writes the names that a model first had, and not today's."""
+    if weights.keys() <= module.state_dict().keys():
+        return
+    with contextlib.suppress(RuntimeError, ValueError):  # What does not fit is named later.
+        loaded, report = type(module).from_pretrained(
+            None, config=module.config, state_dict=dict(weights), output_loading_info=True
+        )
+        if not any(report.values()):
+            weights.clear()
+            weights.update(loaded.state_dict())
 
 
 @contextlib.contextmanager

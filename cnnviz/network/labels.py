@@ -1,7 +1,9 @@
 """Class names."""
 
+import ast
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -71,19 +73,23 @@ def find_class(name: str, labels: Sequence[str]) -> int:
 
 
 def _read(path: Path) -> Any:
-    """JSON, or else one class on each line, with commas between the names of one class."""
-    text = read_text(path)
-    if path.suffix.lower() != ".json":
-        return [line.strip() for line in text.split("\n") if line.strip()]
+    """JSON or Python's notation, or else a class on each line, perhaps after its number from 0."""
+    text = read_text(path).strip()
+    if path.suffix.lower() != ".json" and text[:1] + text[-1:] != "{}":
+        lines = [line.strip() for line in text.split("\n") if line.strip()]
+        numbered = [re.fullmatch(rf"{n}\s*[,;:\t]\s*(.+)", line) for n, line in enumerate(lines)]
+        return [each[1] for each in numbered if each] if all(numbered) else lines
     try:
-        found = json.loads(text)
-    except ValueError as error:
+        is_json = path.suffix.lower() == ".json"
+        found = json.loads(text) if is_json else ast.literal_eval(text)
+    except (ValueError, SyntaxError) as error:
         raise Error(f"Cannot read {path}. {first_line(error)}") from error
     require(isinstance(found, list | dict), f"{path} must hold a list or a dict of names.")
     return found.get("id2label", found) if isinstance(found, dict) else found
 
 
 def _text(label: Any) -> str:
+    require(not isinstance(label, Mapping), f"A label is a name, and not a record such as {label}.")
     return ", ".join(map(str, label)) if isinstance(label, list | tuple) else str(label)
 
 

@@ -1,5 +1,6 @@
 """From a model's name to a `Model`."""
 
+import functools
 import os
 import re
 import warnings
@@ -67,7 +68,7 @@ def load(
     )
     source = _Source(os.fspath(model), None if weights is None else Path(weights), allow_pickle)
     with isolated(torch.device("cpu"), draws=True):
-        name, found = source.open()
+        name, found = source.open(input_shape)
     given: dict[str, Any] = {"shape": input_shape, "mean": mean, "std": std, "labels": labels}
     given |= {"task": task}
     found |= {key: value for key, value in given.items() if value is not None}
@@ -111,7 +112,9 @@ def load(
         loaded.settings["weights"] = source.weights.name
     if source.left_out:
         loaded.settings["left_out"] = source.left_out
-        message = f"Left out of {weights}, as no part of the network: {some_of(source.left_out)}."
+        message = (
+            f"Left out of {weights}, since {name} has no such part: {some_of(source.left_out)}."
+        )
         warnings.warn(message, Notice, stacklevel=2)
     return loaded
 
@@ -155,16 +158,17 @@ class _Source:
         self.command = ""
         self.left_out: list[str] = []
 
-    def open(self) -> tuple[str, dict[str, Any]]:
+    def open(self, shape: Sequence[int] | None) -> tuple[str, dict[str, Any]]:
         """A name with no folder in it, and what is known of the model."""
         text, path = self.text, Path(self.text)
+        from_timm = functools.partial(pretrained.from_timm, shape=shape)
         if text in stored.BUNDLED:
             return text, self._from_file(stored.BUNDLED[text])
         if text.startswith("torchvision:"):
             return text, self._published(pretrained.from_torchvision, text.partition(":")[2])
         if text.startswith(pretrained.TIMM_SOURCES):
             name = path.name if text.startswith("local-dir:") else text
-            return name, self._published(pretrained.from_timm, text)
+            return name, self._published(from_timm, text)
         if code := UserCode.named_by(text):
             self.is_users_code, self.command = True, f"{code}{code.arguments or ''}"
             with noting_random_weights() as modules, code.imported() as namespace:
@@ -180,12 +184,12 @@ class _Source:
         if (path / "config.json").is_file():
             return path.resolve().name, self._published(from_transformers, text)
         if text.startswith("timm/"):
-            return text, self._published(pretrained.from_timm, f"hf-hub:{text}")
+            return text, self._published(from_timm, f"hf-hub:{text}")
         if "/" in text or os.sep in text:
             is_name = re.fullmatch(r"\w[\w.-]*/[\w.-]+", text) and not path.exists()
             require(is_name, f"{text} is neither a model's file nor a folder with a config.json.")
             return text, self._published(from_transformers, text)
-        return text, self._published(pretrained.from_timm, text)
+        return text, self._published(from_timm, text)
 
     def _published(self, build: Any, name: str) -> dict[str, Any]:
         weights = self._read()

@@ -20,6 +20,7 @@ ROOT = ""
 DETECTIONS = "detections"
 #: The calls that turn logits into probabilities or their logs.
 SQUASHES = {"softmax": "softmax", "log_softmax": "softmax"}
+SQUASHES |= {"special_softmax": "softmax", "special_log_softmax": "softmax"}
 SQUASHES |= {"sigmoid": "sigmoid", "log_sigmoid": "sigmoid", "special_expit": "sigmoid"}
 
 
@@ -161,11 +162,13 @@ class _Squashes(TorchFunctionMode):
     """Remembers what went into each softmax and sigmoid, modules or not."""
 
     RESHAPES = frozenset({"view", "reshape", "flatten", "squeeze"})
-    FOLLOWERS = frozenset({"log", "exp", "clone", "contiguous", "float", "to", "clamp"})
+    FOLLOWERS = frozenset({"log", "exp", "clone", "contiguous", "float", "double", "to", "clamp"})
 
     def __init__(self) -> None:
         super().__init__()
         self._logits: dict[Tensor, Tensor] = {}
+        #: How many classes competed in the latest softmax, if the latest was one.
+        self._rivals: int | None = None
 
     def undone(self, output: Tensor) -> Tensor:
         return self._logits.get(output, output)
@@ -176,8 +179,16 @@ class _Squashes(TorchFunctionMode):
         output = func(*args, **kwargs or {})
         source, name = next(iter(args), None), getattr(func, "__name__", "")
         if isinstance(source, Tensor) and isinstance(output, Tensor):
+            if name in SQUASHES:
+                dim = args[1] if len(args) > 1 else (kwargs or {}).get("dim")
+                self._rivals = source.shape[dim] if isinstance(dim, int) and source.ndim else None
             if name in SQUASHES or (name in self.FOLLOWERS and source in self._logits):
                 self._logits[output] = self.undone(source)
-            elif name in self.RESHAPES and source in self._logits:
+            # Softmaxes over several groups of outputs, once flattened, are no longer one.
+            elif (
+                name in self.RESHAPES
+                and source in self._logits
+                and self._rivals in (None, *output.shape[1:])
+            ):
                 self._logits[output] = func(self._logits[source], *args[1:], **kwargs or {})
         return output

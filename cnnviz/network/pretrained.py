@@ -4,7 +4,7 @@ timm and torchvision take seconds to import, so that waits until one is asked fo
 """
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import nn
@@ -17,7 +17,9 @@ HUB_FILE = "model.safetensors"
 TIMM_SOURCES = ("hf-hub:", "hf_hub:", "local-dir:")
 
 
-def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
+def from_timm(
+    name: str, weights: Weights | None, shape: Sequence[int] | None = None
+) -> dict[str, Any]:
     """With `weights`, an architecture shaped to take them; without, the published weights."""
     import timm
     from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
@@ -27,13 +29,17 @@ def from_timm(name: str, weights: Weights | None) -> dict[str, Any]:
         known = timm.list_pretrained() if "." in name else timm.list_models()
         exists = name in known if "." in name else timm.is_model(name)
         require(exists, f"There is no model {name!r}.{nearest(name, known)}")
-    changes: dict[str, int] = {}
+    changes: dict[str, Any] = {}
     if weights is None:
         module = fetched(name, lambda: _with_published_weights(name))
     else:
         module = fetched(name, lambda: timm.create_model(name))
-        if changes := changed_ends(module, weights):
-            module = timm.create_model(name, **changes)  # type: ignore[arg-type]
+        changes |= changed_ends(module, weights)
+        # A transformer's position codes are for the size that it was trained at.
+        if shape is not None and module.pretrained_cfg.get("fixed_input_size"):
+            changes["img_size"] = tuple(shape[1:])
+        if changes:
+            module = timm.create_model(name, **changes)
     config: Any = module.pretrained_cfg
     found = {"module": module, "shape": config["input_size"]}
     if "in_chans" in changes:
@@ -105,7 +111,8 @@ def changed_ends(module: nn.Module, weights: Weights) -> dict[str, int]:
     """How the first and last layers of the weights differ from the module's."""
     given, _ = renamed_for(module, weights)
     own = [(name, tensor) for name, tensor in module.state_dict().items() if tensor.ndim > 1]
-    ends = {"in_chans": (*own[0], 1), "num_classes": (*own[-1], 0)}
+    first = next((each for each in own if each[0].endswith("weight")), own[0])  # Not a class token.
+    ends = {"in_chans": (*first, 1), "num_classes": (*own[-1], 0)}
     return {
         option: given[name].shape[dim]
         for option, (name, tensor, dim) in ends.items()

@@ -242,6 +242,8 @@ class _Recorder(TorchFunctionMode):
             self._add(node, output)
         elif isinstance(output, tuple | list) and output and isinstance(output[0], Tensor):
             node.shape = tuple(output[0].shape)
+            # How many parts there are may hang on the batch.
+            self.trace.reads_shape |= node.name in ("unbind", "split", "chunk")
             self.trace.nodes.append(node)
             for index, tensor in enumerate(output):
                 if isinstance(tensor, Tensor):

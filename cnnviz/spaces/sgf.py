@@ -75,12 +75,16 @@ class Game:
     def _implied_handicap(self) -> list[Step]:
         """Some servers give the number of stones, and leave their places to custom."""
         is_placed = any(kind == "set" for kind, _, _ in self._steps)
-        if is_placed or (self.moves and self.moves[0][0] == BLACK):
+        count, side = self._handicap, self.side
+        is_blacks_turn = self.moves and self.moves[0][0] == BLACK
+        if is_placed or is_blacks_turn or not 2 <= count <= 9 or side < 9:
             return []
-        try:
-            points = _sgfmill("handicap_layout").handicap_points(self._handicap, self.side)
-        except ValueError:
-            return []
+        near, middle = 3 if side >= 13 else 2, side // 2
+        far = side - 1 - near
+        stars = [(near, near), (far, far), (near, far), (far, near)]
+        stars += [(middle, near), (middle, far), (near, middle), (far, middle)]
+        has_centre = count > 4 and count % 2
+        points = stars[: count - has_centre] + [(middle, middle)] * has_centre
         return [("set", "b", point) for point in points]
 
     def _stones_of(self, board: Any) -> np.ndarray[Any, Any]:

@@ -204,3 +204,52 @@ def test_an_atlas_is_not_put_among_its_own_data():
     Image.new("RGB", (24, 24)).save("a.png")
     with pytest.raises(viz.Error, match="would be read as data"):
         viz.atlas(small_model(), "site", data=".")
+
+
+def test_other_code_or_arguments_are_refused_and_a_new_comment_is_not(cli):
+    code = "from torch import nn\nNet = lambda act: nn.Sequential(nn.Conv2d(1, 4, 3), act)\n"
+    line = "atlas --input-shape 1x12x12 --layer 0 --steps 2 -o site -m"
+    Path("net.py").write_text(code)
+    assert cli(line, "net.py:Net(nn.LeakyReLU(0.1))", "--filter", 0)[0] == 0
+    assert "net.py:Net(nn.LeakyReLU(0.1))" in page("site", "model")["arguments"]
+    for other in ("nn.LeakyReLU(0.12)", "nn.Tanh()"):
+        assert "other model code" in cli(line, f"net.py:Net({other})")[2]
+    Path("net.py").write_text(code.replace("4, 3)", "4, 3, padding=1)"))
+    assert "other model code" in cli(line, "net.py:Net(nn.LeakyReLU(0.1))")[2]
+    Path("net.py").write_text(f"# A comment.\n{code}")
+    assert cli(line, "net.py:Net(nn.LeakyReLU(0.1))")[0] == 0 and len(records("site")) == 4
+
+
+def test_data_is_known_by_its_content():
+    def build(output, data):
+        return viz.atlas(small_model(), output, layers="relu1", filters=0, steps=1, data=data)
+
+    Path("d").mkdir()
+    Image.new("RGB", (24, 24), "red").save("d/a.bmp")
+    build("one", "d")
+    Path("d/a.bmp").touch()
+    assert build("one", "d").drawn == 0
+    Image.new("RGB", (24, 24), "blue").save("d/a.bmp")
+    tensors = torch.rand(20, 3, 24, 24)
+    for _ in range(2):
+        build("two", torch.utils.data.DataLoader(tensors, 4, shuffle=True))
+    tensors[-1] /= 2
+    for output, data in (("one", "d"), ("two", torch.utils.data.DataLoader(tensors, 4))):
+        with pytest.raises(viz.Error, match="other data"):
+            build(output, data)
+
+
+def test_only_true_copies_are_duplicates():
+    module = chain(
+        conv=nn.Conv2d(1, 32, 3), relu=nn.ReLU(), mean=nn.AdaptiveAvgPool2d(1),
+        flat=nn.Flatten(), fc=nn.Linear(32, 30),
+    )  # fmt: skip
+    for part, scale in ((module.conv, 3), (module.fc, 1)):
+        part.weight.data[7], part.bias.data[7] = scale * part.weight[2], scale * part.bias[2]
+        part.weight.data[9] = part.weight[4] + 0.25 * part.weight[5]
+        part.bias.data[9] = part.bias[4]
+    viz.atlas(viz.Model(module, (1, 28, 28)), "site", layers="relu", classes=True, steps=12)
+    for layer, scale in zip(page("site", "model")["layers"], (3, 1), strict=True):
+        units = page("site", f"layer-{layer['slug']}")
+        twins = {unit: each["twins"] for unit, each in units.items() if "twins" in each}
+        assert twins == {"2": [[7, scale]], "7": [[2, pytest.approx(1 / scale, 1e-3)]]}

@@ -278,3 +278,22 @@ def test_an_int8_model_is_named_as_one():
     module = torch.ao.quantization.quantize_dynamic(copy.deepcopy(small_cnn()), {nn.Linear})
     with pytest.raises(viz.Error, match=r"int8.*float model"):
         viz.layers(viz.Model(module, SHAPE))
+
+
+@pytest.mark.parametrize(
+    "parts", [iter, lambda x: x.split(4), lambda x: (x[n] for n in range(len(x)))]
+)
+def test_a_forward_that_loops_over_its_samples(parts):
+    class Looping(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = small_cnn()
+
+        def forward(self, x):
+            return torch.cat([self.net(part.view(-1, 3, 24, 24)) for part in parts(x)])
+
+    module, data = Looping(), torch.rand(9, 3, 24, 24)
+    model = viz.Model(module, (3, 24, 24))
+    best = viz.exemplars(model, data, viz.Class(1), synthetic=False).most[0][0]
+    assert best.score == pytest.approx(module(data)[:, 1].max().item(), abs=1e-5)
+    assert viz.maximize(model, viz.Filter("net.relu2", [0, 1]), steps=2).inputs.shape[0] == 2

@@ -10,9 +10,10 @@ import torch.nn.functional as F
 from torch import nn
 
 import cnnviz as viz
+from cnnviz.errors import Notice
 from cnnviz.media.pixels import to_picture
 from menagerie import CASES, Wrapped
-from nets import chain, small_model
+from nets import chain, small_cnn, small_model
 
 SHAPE = (3, 48, 48)
 
@@ -172,3 +173,50 @@ def test_a_number_is_a_name_before_it_is_a_position(cli):
     assert units == ["class 0 named 1", "class 1 named 2", "class 9 named 10"]
     status, _, err = cli(line, "0")
     assert status == 1 and "No class is named 0" in err
+
+
+ENDINGS = {
+    "both sides of a sigmoid": lambda z: torch.cat([1 - z[:, :1].sigmoid(), z[:, :1].sigmoid()], 1),
+    "softmax in double": lambda z: z.softmax(1).double(),
+    "softmax by hand": lambda z: z.exp() / z.exp().sum(1, keepdim=True),
+    "sigmoid by hand": lambda z: 1 / (1 + (-z).exp()),
+    "merged classes": lambda z: z.softmax(1) @ torch.eye(2)[[0, 0, 0, 1]],
+    "two softmaxes": lambda z: z.view(-1, 2, 2).softmax(2).flatten(1),
+    "a score and a box": lambda z: torch.cat([z[:, :1].sigmoid(), z[:, 1:]], 1),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
+def test_probabilities_are_never_squashed_again_however_they_are_written(ending):
+    class Ended(nn.Sequential):
+        def forward(self, x):
+            return ending(super().forward(x))
+
+    module, x = Ended(small_cnn()), torch.rand(3, 24, 24)
+    found = dict(viz.activations(viz.Model(module, x.shape), x).predictions)
+    assert found == pytest.approx({str(n): p for n, p in enumerate(module(x[None])[0].tolist())})
+
+
+@pytest.mark.parametrize("task", ["segmentation", "detection"])
+def test_a_task_that_the_outputs_cannot_have_is_refused(task):
+    with pytest.raises(viz.Error, match="this model gives one"):
+        viz.activations(viz.Model(small_cnn(), (3, 24, 24), task=task), torch.rand(3, 24, 24))
+
+
+@pytest.mark.parametrize("text", ["0,red\n1,blue", "{0: 'red',\n 1: 'blue'}", "0\tred\n1\tblue\n"])
+def test_numbered_labels(text):
+    Path("labels.txt").write_text(text)
+    assert viz.Model(small_cnn(3, 2), (3, 24, 24), labels="labels.txt").labels == ["red", "blue"]
+
+
+def test_all_methods_are_those_that_suit_the_model_and_an_empty_map_says_so():
+    module = small_cnn()
+    module.relu2 = nn.Softplus()
+    module.fc.weight.data[0] = -1
+    with pytest.warns(Notice) as notices:
+        found = viz.attribute(
+            viz.Model(module, (3, 24, 24)), torch.rand(3, 24, 24), 0, method="all"
+        )
+    assert len(found.evidence) == 5 and "guided" not in found.settings["methods"]
+    assert found.evidence[0].is_empty and not found.evidence[1].is_empty
+    assert {"empty" in str(each.message) for each in notices} == {True, False}

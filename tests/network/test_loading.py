@@ -321,3 +321,24 @@ def test_a_module_in_memory_is_untrained_until_its_first_step():
     module(torch.rand(1, 1, 8, 8)).sum().backward()
     torch.optim.SGD(module.parameters(), 1e-6).step()
     assert "untrained" not in viz.kernels(model).settings
+
+
+def test_a_transformer_tuned_at_another_size_on_grey_pictures_beside_a_logged_loss():
+    module = timm.create_model("test_vit", img_size=64, in_chans=1, num_classes=3)
+    torch.save({"weights": module.state_dict(), "metrics": {"loss": torch.ones(())}}, "a.pt")
+    loaded = viz.load("test_vit", weights="a.pt", input_shape=(1, 64, 64))
+    assert torch.equal(loaded.module.pos_embed, module.pos_embed)
+    module.head.weight.data[0, 0] = torch.nan
+    torch.save(module.state_dict(), "a.pt")
+    with pytest.raises(viz.Error, match=r"NaN.*head\.weight"):
+        viz.load("test_vit", weights="a.pt", input_shape=(1, 64, 64))
+
+
+def test_a_transformers_folder_without_a_processor_takes_its_own_weights():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+    module = transformers.ViTForImageClassification(transformers.ViTConfig(**sizes)).eval()
+    module.save_pretrained("vit")
+    loaded = viz.load("vit", weights="vit/model.safetensors", input_shape=(3, 32, 32))
+    x = torch.rand(1, 3, 32, 32)
+    torch.testing.assert_close(loaded.module(x).logits, module(x).logits)

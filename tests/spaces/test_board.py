@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from sgfmill import boards, sgf, sgf_moves
+from sgfmill.boards import Board as Goban
 from torch import nn
 
 import cnnviz as viz
@@ -185,3 +186,65 @@ def test_bokego_plays_a_capture_and_can_be_asked_for_a_move():
 def test_the_point_of_a_move_stays_empty():
     result = viz.maximize(policy(), viz.Class(), steps=40)
     assert not result.inputs[:, :2].sum(1).flatten(1).diagonal().any()
+
+
+@pytest.mark.parametrize("charset", ["CA[Shift_JIS]", "CA[ANSI]", "CA[UTF-8]", ""])
+@pytest.mark.parametrize(
+    ("name", "encoding"), [("表", "shift_jis"), ("許", "big5"), ("é", "latin-1"), ("表", "utf-8")]
+)
+def test_no_encoding_loses_a_move(charset, name, encoding):
+    text = f"(;{charset}PB[{name}]SZ[9]C[{name}];B[cc]C[{name}];W[dd];B[ee])"
+    Path("a.sgf").write_bytes(text.encode(encoding))
+    game = Game(Path("a.sgf"))
+    assert (game.side, game.moves) == (9, [(1, (2, 2)), (-1, (3, 3)), (1, (4, 4))])
+
+
+@pytest.mark.parametrize(
+    "record", ["HA[2];AB[gc][cg];W[dd]", "HA[2]AB[gc][cg]", "AB[gc][cg]", "HA[2];W[dd]"]
+)
+def test_white_plays_first_after_a_handicap(record):
+    Path("a.sgf").write_text(f"(;SZ[9]{record})")
+    first = Game(Path("a.sgf")).positions[0]
+    assert first.to_play == -1 and np.argwhere(first.stones).tolist() == [[2, 6], [6, 2]]
+
+
+def test_a_collection_gives_every_game():
+    Path("d").mkdir()
+    Path("d/a.sgf").write_text("(;SZ[5];B[aa];W[bb])(;SZ[5];B[cc];W[cc])(;SZ[5];B[dd];W[ee])")
+    trained = viz.train("go", "d", epochs=1, width=2, depth=1)
+    record, space = trained.description.training, trained.space
+    assert record["examples"] + record["held_out"] == 4 and "game 2" in trained.problems[0]
+    assert [item.name for item in space.items_at(Path("d"))][-2:] == ["a.sgf#3:1", "a.sgf#3:2"]
+    assert space.position(space.read("d/a.sgf#3:1", (5, 5))).last_move == (3, 3)
+
+
+def can_play(position, row, column):
+    board = Goban(len(position.stones))
+    board.board = [
+        [{1: "b", -1: "w", 0: None}[n] for n in each] for each in position.stones.tolist()
+    ]
+    if board.get(row, column):
+        return False
+    ko = board.play(row, column, "b" if position.to_play == 1 else "w")
+    return bool(board.get(row, column)) and (ko is None or ko != position.last_move)
+
+
+def test_a_move_that_is_asked_for_is_made_legal_and_a_legal_one_changes_nothing():
+    space = viz.spaces.Board(4)
+    noise = torch.rand(2000, 4, 4, 4) ** torch.tensor([0.7, 0.7, 0.3, 60]).view(4, 1, 1)
+    places = torch.randint(16, (2000,))
+    noise.flatten(2)[torch.arange(2000), :2, places] = 0
+    x = space.valid(noise)
+    mended = space.playable(x, places[:, None])
+    for before, after, place in zip(x, mended, places.tolist(), strict=True):
+        assert can_play(space.position(after), *divmod(place, 4))
+        assert torch.equal(before, after) == can_play(space.position(before), *divmod(place, 4))
+
+
+def test_a_model_that_likes_suicide_is_shown_a_legal_move():
+    counter = nn.Conv2d(5, 1, 3, padding=1, bias=False)
+    counter.weight.data = torch.eye(5)[1].view(1, 5, 1, 1).repeat(1, 1, 3, 3)
+    model = viz.Model(nn.Sequential(counter, nn.Flatten()), space=viz.spaces.Board(5))
+    result = viz.maximize(model, viz.Class([0, 12]), quality="draft")
+    assert result.scores.tolist() == [2, 7]
+    assert can_play(model.space.position(result.inputs[1]), 2, 2)

@@ -1,9 +1,11 @@
 import json
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
+import torch
 from torch import nn
 
 import cnnviz as viz
@@ -74,3 +76,47 @@ def test_every_command_takes_a_trained_network(cli):
         "atlas --data sounds --filter 0 --steps 5",
     ):
         assert cli(f"{line} -m s.safetensors -o {line.split()[0]}")[0] == 0, line
+
+
+def word(rate):
+    time = np.arange(rate // 3) / rate
+    return 0.5 * np.cos(2 * np.pi * (300 + 900 * time) * time) * np.hanning(len(time)) ** 0.3
+
+
+@pytest.mark.parametrize("rate", [8000, 44100])
+@pytest.mark.parametrize(("before", "after"), [(0.5, 1), (0.1, 0), (40, 3)])
+@pytest.mark.parametrize("noise", [0, 1e-3])
+def test_silence_round_a_word_changes_nothing(rate, before, after, noise):
+    padded = np.pad(word(rate), (round(before * rate), round(after * rate)))
+    soundfile.write(
+        "padded.wav", padded + np.random.default_rng(0).normal(0, noise, len(padded)), rate
+    )
+    soundfile.write("word.wav", word(rate), rate)
+    space = viz.spaces.Spectrogram()
+    found, expected = (space.read(name, space.size) for name in ("padded.wav", "word.wav"))
+    found, expected = (each.clamp(min=0.4) for each in (found, expected))  # Above the noise.
+    assert np.corrcoef(found.flatten(), expected.flatten())[0, 1] > (0.85 if noise else 0.995)
+
+
+def test_a_clip_of_the_models_length_goes_in_as_it_is_with_an_odd_window():
+    space = viz.spaces.Spectrogram(window=255, hop=100, frames=40, decibels=(-200, 60))
+    clip = torch.tensor(np.pad(word(8000), (1235, 0)), dtype=torch.float32)
+    power = (
+        torch.stft(clip, 255, 100, window=torch.hann_window(255), return_complex=True).abs() ** 2
+    )
+    found = space.finish(space.read(clip, space.size))[0]
+    torch.testing.assert_close(10 ** (found / 10), power, atol=1e-3, rtol=1e-3)
+    assert space.round_trip(space.read(word(8000), space.size)).shape == space.shape
+
+
+def test_a_long_recording_is_read_in_flat_memory():
+    samples = np.zeros((8000 * 900, 2), np.int16)
+    samples[4_000_000 : 4_000_000 + 2666] = (word(8000) * 2**15).astype(np.int16)[:, None]
+    soundfile.write("long.wav", samples, 8000)
+    space = viz.spaces.Spectrogram()
+    expected = space.read(samples[4_000_000 : 4_000_000 + 2666, 0] / 2**15, space.size)
+    tracemalloc.start()
+    found = space.read("long.wav", space.size)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 12e6 and (found - expected).abs().mean() < 2e-3

@@ -1,4 +1,7 @@
+import csv
+import io
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -8,6 +11,7 @@ from torch import nn
 import cnnviz as viz
 from cnnviz.media.sentences import read_sentences
 from cnnviz.spaces import Tokens
+from cnnviz.spaces.tokens import words_in
 
 WORDS = ["<pad>", "<unk>", "[CLS]", *(f"w{n}" for n in range(60))]
 
@@ -156,3 +160,64 @@ def test_a_neuron_is_by_default_where_the_words_are():
         viz.maximize(model, unit("conv", 2), diverse=1) for unit in (viz.Neuron, viz.Filter)
     )
     torch.testing.assert_close(neuron.scores, best.scores)
+
+
+def read(name, content, **options):
+    Path(name).write_text(content)
+    return [(each.text, each.label) for each in read_sentences(Path(name), **options)]
+
+
+@pytest.mark.parametrize(("name", "mark"), [("a.csv", ","), ("a.tsv", "\t")])
+@pytest.mark.parametrize("strays", [{3: '"{}'}, {3: '"{}', 6: '"{}'}, {3: '"{}', 6: '{}"'}])
+def test_stray_quotes_swallow_no_rows(name, mark, strays):
+    rows = [(strays.get(n, "{}").format(f"word {n}"), str(n % 2)) for n in range(9)]
+    assert read(name, "".join(f"{text}{mark}{label}\n" for text, label in rows)) == rows
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+@pytest.mark.parametrize("order", [1, -1])
+def test_whatever_the_csv_module_writes_comes_back(mark, order):
+    generator = random.Random(0)
+    pieces = ["good ", "bad ", ",", ";", "\t", "\n", '"', "很"]
+    rows = [(f"a {''.join(generator.choices(pieces, k=8))} z", "ab"[n % 2] * 3) for n in range(200)]
+    table = io.StringIO()
+    csv.writer(table, delimiter=mark).writerows(row[::order] for row in [("text", "label"), *rows])
+    assert read("a.csv", table.getvalue()) == rows
+
+
+def test_headings_and_options_name_the_columns():
+    table = "note,text,stars,label\n" + "a long note of many words,好,1,x\nanother one,坏,2,y\n" * 2
+    assert read("a.csv", table)[:2] == [("好", "x"), ("坏", "y")]
+    assert read("a.csv", table, text="Note", label=3)[1] == ("another one", "2")
+    with pytest.raises(viz.Error, match="no column body"):
+        read("a.csv", table, text="body")
+    with pytest.raises(viz.Error, match="which column is the text"):
+        read("a.csv", "title,story,label\n" + "a b,c d,1\n" * 3)
+    sentences = ["I thought it awful, but it was great", "Slow, though fine"]
+    for name, head in (("a.txt", []), ("a.csv", ["text"])):
+        assert read(name, "\n".join(head + sentences)) == [(each, None) for each in sentences]
+
+
+def test_a_label_is_one_class_however_it_is_spelt_and_no_file_is_skipped():
+    labels = ["pos", "pos", "Pos", "1", "1", "1.0"]
+    Path("d").mkdir()
+    Path("d/a.csv").write_text("".join(f"word {n},{each}\n" for n, each in enumerate(labels)))
+    Path("d/README.txt").write_text("About these, in brief.")
+    assert viz.train("text", "d", epochs=1).labels == ["1", "pos"]
+    Path("d/b.txt").write_text("one more|pos\n")
+    with pytest.raises(viz.Error, match=r"b\.txt, line 1 has no label"):
+        viz.train("text", "d")
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("दिल दाल", ["दिल", "दाल"]),
+        ("நன்றாக جَيِّدٌ", ["நன்றாக", "جَيِّدٌ"]),
+        ("iPhone很好。", ["iphone", "很", "好"]),
+        ("ดีมาก", ["ดี", "ม", "า", "ก"]),
+        ("It's 2 café_s!", ["it's", "2", "café_s", "!"]),
+    ],
+)
+def test_words_in_any_script(text, words):
+    assert words_in(text) == words == words_in(" ".join(words))
