@@ -48,6 +48,8 @@ def read_sentences(
     if not separator:
         return [Sentence(number, tables.unquoted(line)) for number, line in filled]
     rows = list(tables.rows_of(path, lines, separator))
+    # Whatever stands above a row of headings is a title.
+    rows = rows[next((n for n, (_, cells) in enumerate(rows[:5]) if _are_headings(cells)), 0) :]
     if not rows:
         return []
     text = also if also and also.casefold() in map(str.casefold, rows[0][1]) else text
@@ -79,7 +81,11 @@ def _columns(
         phrases = [max(rest, key=distinct.__getitem__)] if is_pair else rest
         if len(phrases) > 1:
             phrases = [p for p in rest if 2 * sum(map(_is_phrase, columns[p])) > len(rows)]
-        require(len(phrases) == 1, f"{path}: which column is the text? {_remedy('text')}")
+        has_letters = phrases and any(map(str.isalpha, "".join(columns[phrases[0]][is_headed:])))
+        require(
+            len(phrases) == 1 and has_letters,
+            f"{path}: which column is the text? {_remedy('text')}",
+        )
         rest.remove(texts := phrases[0])
     if labels is None and rest:
         recurring = [place for place in rest if 1 < distinct[place] - is_headed <= len(rows) / 2]
@@ -111,6 +117,10 @@ def _place(path: Path, head: Sequence[str], role: str, given: Column) -> int | N
         if len(places := [place for place, cell in enumerate(head) if cell in names]) == 1:
             return places[0]
     return None
+
+
+def _are_headings(cells: Sequence[str]) -> bool:
+    return all(any(cell.casefold() in names for cell in cells) for names in HEADINGS.values())
 
 
 def _is_phrase(cell: str) -> bool:

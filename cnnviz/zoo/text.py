@@ -1,6 +1,7 @@
 """Reads labelled sentences."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from decimal import Decimal
 from pathlib import Path
@@ -101,7 +102,8 @@ def _class_names(rows: list[_Row]) -> dict[str, str]:
 
 def _plain(label: str) -> str:
     """`Pos` is `pos`, and `1.0` is `1`."""
-    is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?", label)
+    label = unicodedata.normalize("NFKC", label)
+    is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?", label)
     return f"{Decimal(label.replace(',', '.')).normalize():f}" if is_number else label.casefold()
 
 

@@ -188,6 +188,7 @@ def test_whatever_the_csv_module_writes_comes_back(mark, order):
 def test_headings_and_options_name_the_columns():
     table = "note,text,stars,label\n" + "a long note of many words,好,1,x\nanother one,坏,2,y\n" * 2
     assert read("a.csv", table)[:2] == [("好", "x"), ("坏", "y")]
+    assert read("a.csv", f"Reviews,,,\n{table}") == read("a.csv", table)
     assert read("a.csv", table, text="Note", label=3)[1] == ("another one", "2")
     with pytest.raises(viz.Error, match="no column body"):
         read("a.csv", table, text="body")
