@@ -74,7 +74,7 @@ def _into_folder(results: Iterator["viz.Result"], outputs: saving.Outputs) -> No
         try:
             for result in results:
                 with signals.deferred():
-                    folder.add(result)
+                    folder.add_now(result)
         finally:
             if folder:
                 saving.Destination(path, "", "").write(lambda _: folder.finish())
@@ -99,7 +99,7 @@ def _expanded(named: Sequence[str]) -> list[Path]:
     photos = []
     for path in map(Path, named):
         found = pictures_in(path) if path.is_dir() else [path]
-        if not found or (len(named) == 1 and not path.exists()):
+        if not found or (len(named) == 1 and not (path.exists() or "#" in path.name)):
             raise viz.Error(
                 f"{path} holds no pictures." if path.exists() else f"There is no {path}."
             )

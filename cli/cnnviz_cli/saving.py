@@ -82,7 +82,7 @@ class Outputs:
     def taken_from(
         cls, options: session.Options, default_stem: str, *inputs: str, suffix: str = ".png"
     ) -> "Outputs":
-        from cnnviz.ascent.folder import ResultFolder
+        from cnnviz.ascent.folder import GRID, ResultFolder
         from cnnviz.media import outputs
 
         main = Destination(options.pop("output"), default_stem, suffix)
@@ -96,7 +96,7 @@ class Outputs:
             options["frames"] = True
         if plot:
             outputs.check_picture(plot, sources)
-        outputs.check_distinct(filter(None, [main.likely, frames, plot]))
+        outputs.check_distinct(filter(None, [main.likely, Path(main.likely, GRID), frames, plot]))
         return cls(main, frames, plot, sources)
 
     def check_data(self, model: "viz.Model") -> None:
@@ -120,7 +120,9 @@ class Outputs:
         if changes := result.settings.get("prepared"):
             session.say(f"Input: {', '.join(changes)}.")
         with signals.deferred():
-            self.saved = self.main.write(lambda path: result.save(path, spare=self.inputs))
+            others = filter(None, [self.frames, self.plot] * self.main.is_folder)
+            spare = [*self.inputs, *others]
+            self.saved = self.main.write(lambda path: result.save(path, spare=spare))
             if self.frames:
                 print_path(result.save_frames(self.frames))
             if self.plot:

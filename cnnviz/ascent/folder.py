@@ -51,23 +51,29 @@ class ResultFolder:
             file.name for file in listed if file.is_file() and not outputs.is_among(file, inputs)
         }
         self._taken = {Path(name).stem.casefold() for name in {GRID, *present - self._earlier}}
+        self._taken |= {
+            Path(each).stem.casefold()
+            for each in inputs
+            if os.path.realpath(Path(each).parent) == os.path.realpath(path)
+        }
         self._taken.discard(Path(INDEX).stem)
 
     def __len__(self) -> int:
         return len(self._records)
 
-    def add(self, result: "Result") -> None:
+    def add_now(self, result: "Result") -> None:
         """Its files and the record change together, so they agree however the run ends."""
         count = len(self._records)
         try:
             with writing.together():
-                self._add(result)
+                self.add(result)
                 self._write_index(unfinished=True)
         except BaseException:
             del self._records[count:]
             raise
+        (self.path / GRID).unlink(missing_ok=True)  # It shows the earlier run.
 
-    def _add(self, result: "Result") -> None:
+    def add(self, result: "Result") -> None:
         self._settings = self._settings or dict(result.settings)
         if result.settings.get("interrupted"):
             self._settings["interrupted"] = True

@@ -26,10 +26,11 @@ class AtlasFolder:
     def __init__(self, path: writing.PathLike) -> None:
         self.path = Path(path)
 
-    def claim(self, settings: Mapping[str, Any], *, shared: bool) -> None:
+    def claim(self, settings: Mapping[str, Any], *, shared: bool, new_data: bool) -> None:
         """Begins an atlas here, or checks that the one here was made in the same way.
 
-        Real data may be added to an atlas, or left out of a later run, but not changed.
+        Real data may be added to an atlas, or left out of a later run. It may be other data only
+        if it is to be `new_data`.
         """
         manifest = self.path / MANIFEST
         outputs.check_writable(manifest)
@@ -42,6 +43,8 @@ class AtlasFolder:
                 "Choose another folder.",
             )
         stored = self.settings() if manifest.exists() else {}
+        if new_data:
+            stored.pop("data", None)
         wanted = json.loads(json.dumps(settings))
         keys = [
             key
@@ -63,6 +66,8 @@ class AtlasFolder:
         return Error(
             f"The atlas in {self.path} was made with other {what}. "
             f"Use the same again (see {self.path / MANIFEST}), or choose another folder."
+            + " --rescan takes the examples from this data instead."
+            * (what == "data")
         )
 
     def settings(self) -> dict[str, Any]:

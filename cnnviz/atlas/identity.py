@@ -16,7 +16,7 @@ from torch.utils.data import DataLoader
 from cnnviz.ascent.objectives import Activations
 from cnnviz.ascent.units import Class, Filter
 from cnnviz.atlas import real
-from cnnviz.atlas.folder import MANIFEST, AtlasFolder, read_json
+from cnnviz.atlas.folder import AtlasFolder, read_json
 from cnnviz.media import writing
 from cnnviz.media.folders import files_at
 from cnnviz.network.copying import unwrapped
@@ -59,7 +59,6 @@ def settings_of(model: Model, stream: Stream | None) -> dict[str, Any]:
         found["data"] = {
             "examples": stream.total,
             "digest": _digest_of(itertools.chain(names, glimpse)),
-            **model.space.preparation(),
         }
     return found
 
@@ -102,19 +101,18 @@ def check_model(folder: AtlasFolder, model: Model, fingerprint: dict[str, list[f
         raise folder.mismatch(OTHER_CODE)
 
 
-def check_data(folder: AtlasFolder, stream: Stream) -> None:
-    if not stream.total and not isinstance(stream.data, DataLoader):
-        return  # It may be possible to go through it only once.
-    file, (digest, newest) = folder.path / DATA_FILE, _contents_of(stream)
-    if file.exists():
-        if read_json(file) != digest:
-            raise folder.mismatch("data")
-        return
-    # An atlas from 0.2.0 has no fingerprint. Examples that may be stale are looked for again.
-    if newest > (folder.path / MANIFEST).stat().st_mtime:
-        for record in folder.path.glob(f"units/*/*{real.ENDING}"):
-            record.unlink()
-    writing.write_json(digest, file)
+def has_examples(folder: AtlasFolder) -> bool:
+    return any(folder.path.glob(f"units/*/*{real.ENDING}"))
+
+
+def is_same_data(folder: AtlasFolder, digest: str | None) -> bool:
+    """False if nothing says what the examples were found in, as in an atlas from 0.2.0."""
+    file = folder.path / DATA_FILE
+    if not (file.exists() and has_examples(folder)):
+        return False
+    if digest and read_json(file) not in (digest, None):
+        raise folder.mismatch("data")
+    return True
 
 
 def _gives_stored_scores(folder: AtlasFolder, model: Model) -> bool:
@@ -138,19 +136,21 @@ def _gives_stored_scores(folder: AtlasFolder, model: Model) -> bool:
     return True
 
 
-def _contents_of(stream: Stream) -> tuple[str, float]:
-    """A digest that does not depend on their order, and when a file among them last changed."""
-    total, newest = 0, 0.0
+def digest_of_data(stream: Stream) -> str | None:
+    """Of its content and preparation, in any order. None for what may be read only once."""
+    if not stream.total and not isinstance(stream.data, DataLoader):
+        return None
+    total = int(_digest_of([repr(stream.space.preparation())]), 16)
     if stream.is_path:
         files = files_at(Path(stream.data), stream.space.suffixes())
         sources: Iterable[tuple[str, Any]] = ((name, lambda f=file: f) for name, file in files)
     else:
         sources = ((item.name, item.source) for item in stream.items())
     for name, source in sources:
-        digest = hashlib.sha256(name.encode(errors="replace"))
+        # A loader's names may be only places in a shuffled run.
+        digest = hashlib.sha256(name.encode(errors="replace") * stream.is_path)
         try:
             if isinstance(value := source(), Path):
-                newest = max(newest, value.stat().st_mtime)
                 with value.open("rb") as file:
                     hashlib.file_digest(file, lambda own=digest: own)  # type: ignore[misc]
             elif isinstance(value, Picture):
@@ -161,7 +161,7 @@ def _contents_of(stream: Stream) -> tuple[str, float]:
         except Exception:  # It is named when the data is scanned.
             continue
         total += int.from_bytes(digest.digest()[:8])
-    return f"{total % 2**64:016x}", newest
+    return f"{total % 2**64:016x}"
 
 
 def _digest_of(parts: Iterable[object]) -> str:

@@ -47,6 +47,7 @@ def atlas(
     filters: Indices = None,
     classes: bool | None = None,
     data: Any = None,
+    rescan: bool = False,
     quality: str = "standard",
     steps: int | None = None,
     seed: int = 0,
@@ -61,11 +62,13 @@ def atlas(
 
     By default it takes the main layers and the classes. `filters` limits it to some units of
     each. Of `world_size` processes that share the folder, each draws the share of its `rank`.
+    With `rescan`, all real examples are found again, in `data` that may have changed.
     The first call to `progress` has this run's `units` and `seconds` among its settings.
     """
     require(writing.is_folder(output), f"An atlas is a folder, so {output} must have no suffix.")
     require_choice("quality", quality, QUALITIES)
     require_choice("precision", precision, PRECISIONS)
+    require(data is not None or not rescan, "rescan needs the data to look through.")
     require_count("world_size", world_size)
     require_count("rank", rank, least=0, limit=world_size - 1)
     model = require_model(model)
@@ -84,6 +87,7 @@ def atlas(
         settings = identity.settings_of(model, stream) | effort
     with hardware.isolated(identity.CPU):
         fingerprint = identity.fingerprint_of(model)
+        digest = identity.digest_of_data(stream) if stream and rank == 0 else None
     require(
         not (
             stream and stream.is_path and folder.path.resolve().is_relative_to(Path(data).resolve())
@@ -91,16 +95,17 @@ def atlas(
         f"{output} lies in {data}, so the atlas would be read as data. Choose another folder.",
     )
 
-    def claim() -> None:
-        folder.claim(settings, shared=world_size > 1)
+    def claim() -> bool:
+        """Also says whether the examples that are there can stay."""
+        is_free = bool(stream) and (rescan or not identity.has_examples(folder))
+        folder.claim(settings, shared=world_size > 1, new_data=is_free)
         with hardware.isolated(identity.CPU):
             identity.check_model(folder, model, fingerprint)
-            if stream and rank == 0:
-                identity.check_data(folder, stream)
+        return not rescan and identity.is_same_data(folder, digest)
 
     # A refusal should not wait for the estimate, and a mistake in the options should leave nothing.
-    if is_begun := (folder.path / MANIFEST).exists():
-        claim()
+    is_begun = (folder.path / MANIFEST).exists()
+    keeps_examples = is_begun and claim()
 
     drawn_layers = [model.layer(name) for name in names]
     jobs = [
@@ -127,9 +132,17 @@ def atlas(
     pages = Pages(folder, model, device)
     pages.write_site(names)
     report(0)
-    if stream and rank == 0 and (bare := _share(wanted, folder, ending=real.ENDING)):
-        real.add_real_examples(model, stream, bare, folder, device, precision, report)
-        pages.publish(list(bare))
+    if stream and rank == 0:
+        bare = _share(wanted, folder, ending=real.ENDING)
+        for name in () if keeps_examples else pages.present():
+            if units := folder.finished(name, real.ENDING):
+                bare[name] = sorted(units.union(bare.get(name, ())))
+        if bare:
+            if not keeps_examples:  # Until the scan is complete, they are of two kinds.
+                (folder.path / identity.DATA_FILE).unlink(missing_ok=True)
+            real.add_real_examples(model, stream, bare, folder, device, precision, report)
+            writing.write_json(digest, folder.path / identity.DATA_FILE)
+            pages.publish(list(bare))
     drawn = 0
     for job in jobs:
         for count in _drawn_and_published(job, folder, pages):

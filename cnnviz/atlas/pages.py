@@ -3,6 +3,7 @@
 Scripts, and not JSON, because a page opened from file:// may load the one but not the other.
 """
 
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -29,9 +30,13 @@ class Pages:
         self._folder, self._model, self._device = folder, model, device
 
     def write_site(self, layers: Sequence[str]) -> None:
-        for source in SITE.iterdir():
-            _update(self._folder.path / source.name, source.read_bytes())
-        self.publish([*layers, *self._present()])
+        files = {source.name: source.read_bytes() for source in sorted(SITE.iterdir())}
+        # A browser may have kept the script of the cnnviz that began this atlas.
+        version = hashlib.sha256(b"".join(files.values())).hexdigest()[:8].encode()
+        files["index.html"] = files["index.html"].replace(b"VERSION", version)
+        for name, content in files.items():
+            _update(self._folder.path / name, content)
+        self.publish([*layers, *self.present()])
 
     def publish(self, layers: Sequence[str]) -> None:
         """Goes on until nothing has changed meanwhile, so no rank leaves an older state behind."""
@@ -48,7 +53,7 @@ class Pages:
             path.stat().st_size for path in sorted(self._folder.path.glob("units/*/layer.json"))
         ]
 
-    def _present(self) -> list[str]:
+    def present(self) -> list[str]:
         names = [layer.name for layer in self._model.layers if layer.name != LOGITS] + [LOGITS]
         return [name for name in names if (self._folder.of_layer(name) / "layer.json").exists()]
 
@@ -78,7 +83,7 @@ class Pages:
 
     def _publish_model(self) -> None:
         model, layers = self._model, []
-        for name in self._present():
+        for name in self.present():
             summary = read_json(self._folder.of_layer(name) / "layer.json")
             own: dict[str, Any] = {
                 "name": name,
@@ -88,7 +93,7 @@ class Pages:
             if name == LOGITS:
                 own["shape"] = [len(model.head.labels)]
             layers.append(model.layer(name).summary() | own | summary)
-        has_classes = model.has_classes or LOGITS in self._present()
+        has_classes = model.has_classes or LOGITS in self.present()
         page = {
             "name": model.name + " (untrained)" * ("untrained" in model.settings),
             "settings": self._folder.settings(),

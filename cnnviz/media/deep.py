@@ -69,10 +69,24 @@ def is_fraction(values: Any) -> bool:
     return reach <= ROUNDING or (reach <= OVERSHOOT and float((1.0 * outside).mean()) < 0.5)
 
 
-def read_png(file: IO[bytes]) -> Values:
+def read_if_deep(picture: Any, file: IO[bytes]) -> Values | None:
+    """The values of a PNG, JPEG 2000 or PPM that Pillow has opened, if it would cut them to 8."""
+    file.seek(0)
+    if picture.format == "PPM" and picture.mode == "RGB" and picture.tile[0][0] == "ppm":
+        _, _, offset, (_, white) = picture.tile[0]
+        if white > 255:
+            stored = np.frombuffer(file.read(), ">u2", 3 * picture.width * picture.height, offset)
+            stored = stored.reshape(picture.height, picture.width, 3)
+            return stored if white == 2**16 - 1 else stored / np.float32(white)
+    is_deep_png = picture.format == "PNG" and file.read(25)[24] == 16  # Its header's depth.
+    if not (is_deep_png or (picture.format == "JPEG2000" and picture.mode.startswith("RGB"))):
+        return None
     import imagecodecs
 
-    return np.atleast_3d(imagecodecs.png_decode(file.read()))
+    file.seek(0)
+    decode = imagecodecs.png_decode if is_deep_png else imagecodecs.jpeg2k_decode
+    stored = np.atleast_3d(decode(file.read()))
+    return None if stored.dtype == np.uint8 else stored
 
 
 def read_tiff(file: IO[bytes], most_pixels: int) -> tuple[Values, dict[int, Any]]:

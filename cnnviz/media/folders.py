@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from cnnviz.errors import Error
+from cnnviz.errors import Error, require
 from cnnviz.media import reading  # noqa: F401 (registers HEIC)
 
 # Pillow knows these suffixes, but in a folder of photos they are something else.
@@ -75,26 +75,44 @@ def entries_of(folder: Path) -> Iterator[Path]:
     return (entry for entry in map(folder.joinpath, names) if not is_hidden(entry))
 
 
-def splits_of(data: Path, files: Collection[str] = ()) -> tuple[Path, list[Path]]:
-    """What to train on, and what might be held out, best first.
-
-    The parts are folders or, with these suffixes, `files`. A lone folder stands for what is in it.
-    """
+def splits_of(
+    data: Path, suffixes: Collection[str], *, files_too: bool = False
+) -> tuple[Path, list[Path]]:
+    """What to train on, and what might be held out, best first. `suffixes` are the data's."""
     if not data.is_dir():
         return data, []
-    parts = [each for each in entries_of(data) if each.is_dir() or each.suffix.lower() in files]
+    folders = _folders_in(data)
+    files = [each for each in entries_of(data) if each.suffix.lower() in suffixes]
+    parts = folders + files * files_too
     training = [each for each in parts if _is_called(each, TRAINING)]
     held_out = [each for words in HELD_OUT for each in parts if _is_called(each, words)]
     held_out = [each for each in dict.fromkeys(held_out) if each not in training]
-    if not (training and held_out):
-        return splits_of(parts[0], files) if _is_wrapper(data) else (data, [])
-    others = [each for each in parts if each.is_dir() and each not in training + held_out]
-    if others and training[0].is_dir() and not any(map(Path.is_dir, entries_of(training[0]))):
+    if not training:
+        require(
+            len(folders) < 2 or not all(each in held_out and _folders_in(each) for each in folders),
+            f"{data} is split, but has no part to train on. Name one of its parts.",
+        )
+        # An archive that was unpacked into a folder.
+        is_wrapper = len(folders) == 1 and not files and not folders[0].is_symlink()
+        if is_wrapper and _folders_in(folders[0]):
+            return splits_of(folders[0], suffixes, files_too=files_too)
+        return data, []
+    others = [each for each in folders if each not in training + held_out]
+    classes = {each.name for each in _folders_in(_unwrapped(training[0]))}
+    held_out += [each for each in others if classes & {part.name for part in _folders_in(each)}]
+    if not classes and (not held_out or (others and training[0].is_dir())):
         return data, []  # Classes, among which are trains and test tubes.
-    if len(training) > 1:
-        names = " and ".join(each.name for each in training)
-        raise Error(f"{data} has several parts to train on: {names}. Name one, or merge them.")
+    names = " and ".join(each.name for each in training)
+    require(len(training) == 1, f"{data} has several parts to train on: {names}. Name one.")
+    require(
+        held_out or not others,
+        f"{training[0]} may be a class or a part of a split. Name it as the data, or rename it.",
+    )
     return _unwrapped(training[0]), list(map(_unwrapped, held_out))
+
+
+def _folders_in(part: Path) -> list[Path]:
+    return list(filter(Path.is_dir, entries_of(part))) if part.is_dir() else []
 
 
 def _is_called(part: Path, words: str) -> bool:
@@ -102,14 +120,5 @@ def _is_called(part: Path, words: str) -> bool:
     return bool(re.search(rf"(?<![a-z])({words})(set|data)?(?![a-z])", spaced))
 
 
-def _is_wrapper(folder: Path) -> bool:
-    """As an archive leaves when it is unpacked into a folder."""
-    parts = list(entries_of(folder))
-    is_lone = len(parts) == 1 and parts[0].is_dir() and not parts[0].is_symlink()
-    return is_lone and any(map(Path.is_dir, entries_of(parts[0])))
-
-
 def _unwrapped(part: Path) -> Path:
-    return (
-        part / part.name if (part / part.name).is_dir() and len([*entries_of(part)]) == 1 else part
-    )
+    return part / part.name if _folders_in(part) == [part / part.name] else part

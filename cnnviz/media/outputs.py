@@ -1,14 +1,19 @@
 """Chooses the names of outputs, and refuses before the work one that would fail or do harm."""
 
 import itertools
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
+
+from PIL import Image
 
 from cnnviz.errors import Error, require
 from cnnviz.media import writing
+from cnnviz.media.reading import MARK
 from cnnviz.media.writing import PathLike
 
 DATA_SUFFIXES = (".npy", ".sgf", ".wav", ".txt")
@@ -39,10 +44,17 @@ def check_companion(picture: PathLike, suffix: str, inputs: Iterable[PathLike] =
         )
 
 
+def settings_in(picture: PathLike) -> Any:
+    """What cnnviz noted in a PNG, or None if there is no such file."""
+    with suppress(OSError, KeyError, ValueError), Image.open(picture) as opened:
+        return json.loads(opened.info[MARK])
+    return None
+
+
 def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    target = Path(path).resolve()
+    target = Path(os.path.realpath(path))
     try:
-        if target.exists():
+        if os.path.lexists(target):
             require(
                 target.is_file() and os.access(target, os.W_OK),
                 f"Cannot write {path}: it is not a writable file. Choose another output.",
@@ -50,6 +62,8 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
             require(
                 not is_among(target, inputs), f"{path} is one of the inputs. Choose another output."
             )
+        with suppress(FileNotFoundError):
+            target.lstat()  # It fails on a name that is too long.
         # Not by `tempfile`, which on Windows tries new names for hours if it has no permission.
         trial = writing.partial_in(next(parent for parent in target.parents if parent.exists()))
         trial.touch(exist_ok=False)
@@ -66,7 +80,7 @@ def is_among(file: Path, inputs: Iterable[PathLike]) -> bool:
 
 def check_distinct(paths: Iterable[PathLike]) -> None:
     for one, other in itertools.combinations(paths, 2):
-        require(Path(one).resolve() != Path(other).resolve(), f"Two outputs are both {one}.")
+        require(os.path.realpath(one) != os.path.realpath(other), f"Two outputs are both {one}.")
 
 
 def numbered(stem: str) -> Iterator[str]:

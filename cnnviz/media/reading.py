@@ -146,11 +146,9 @@ def _from_file(file: IO[bytes], at_least: int | None, levels: Levels | None) -> 
     tags = getattr(picture, "tag_v2", {})
     if max(tags.get(Tag.BitsPerSample, [8])) > 8 and picture.mode != "CMYK":
         return _from_deep_tiff(file, levels)
-    if picture.format == "PNG" and head[24] == 16:  # The depth, in the header's fixed place.
-        orientation = _orientation(picture)
-        file.seek(0)
-        values = deep.fractions(deep.read_png(file), levels)
-        return _deep_as_shown(values, orientation, picture.info.get("icc_profile"))
+    if (stored := deep.read_if_deep(picture, file)) is not None:
+        values, profile = deep.fractions(stored, levels), picture.info.get("icc_profile")
+        return _deep_as_shown(values, _orientation(picture), profile)
     if at_least:
         picture.draft(None, (at_least, at_least))
     huge = picture.width * picture.height > (Image.MAX_IMAGE_PIXELS or MAX_PIXELS)

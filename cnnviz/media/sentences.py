@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cnnviz.errors import require
+from cnnviz.errors import Error, require
 from cnnviz.media import tables
 from cnnviz.media.texts import read_text
 
@@ -24,6 +24,12 @@ class Sentence:
     line: int
     text: str
     label: str | None = None
+    #: Of the labels' column.
+    heading: str | None = None
+
+
+class NoSuchColumn(Error):
+    """A column that was asked for is not in the table."""
 
 
 def read_sentences(
@@ -39,8 +45,9 @@ def read_sentences(
     A column headed `also` is the text, if there is one.
     """
     lines = read_text(path).split("\n")
-    separator = tables.separator_of(lines, "\t")
-    if not separator and (labelled or path.suffix.lower() == ".csv"):
+    is_csv = path.suffix.lower() == ".csv"
+    separator = tables.separator_of(lines, ";,\t" if is_csv else "\t")
+    if labelled and not separator:
         separator = tables.separator_of(lines, ";,")
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip()]
     if filled and tables.unquoted(filled[0][1]).casefold() in HEADINGS["text"]:
@@ -54,8 +61,9 @@ def read_sentences(
         return []
     text = also if also and also.casefold() in map(str.casefold, rows[0][1]) else text
     texts, labels, is_headed = _columns(path, [cells for _, cells in rows], text, label, labelled)
+    heading = rows[0][1][labels] if is_headed and labels is not None else None
     return [
-        Sentence(line, cells[texts], None if labels is None else cells[labels] or None)
+        Sentence(line, cells[texts], None if labels is None else cells[labels] or None, heading)
         for line, cells in rows
         if cells[texts] and not (is_headed and cells == rows[0][1])
     ]
@@ -107,10 +115,9 @@ def _place(path: Path, head: Sequence[str], role: str, given: Column) -> int | N
     if given is not None:
         name = str(given).casefold()
         number = int(name) - 1 if name.isdecimal() else head.index(name) if name in head else -1
-        require(
-            0 <= number < len(head),
-            f"{path} has no column {given}. Its first row is: {', '.join(head)[:200]}",
-        )
+        if not 0 <= number < len(head):
+            listed = ", ".join(head)[:200]
+            raise NoSuchColumn(f"{path} has no column {given}. Its first row is: {listed}")
         return number
     first, *others = HEADINGS[role]
     for names in ([first], others):

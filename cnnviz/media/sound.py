@@ -1,6 +1,7 @@
 """Sound to and from files, and spectrograms as pictures."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,10 @@ def read_sound(path: str | os.PathLike[str], rate: int) -> Iterator[Samples]:
                 f"{path} is over the limit of an hour. Cut it into pieces.",
             )
             require(file.frames, f"{path} holds no sound.")
+            # libsndfile only logs it. A recorder that streams leaves a huge size in the header.
+            sizes = re.search(r"data : (\d+) \(should be (\d+)", file.extra_info)
+            is_cut = sizes and 1.1 * int(sizes[2]) < int(sizes[1]) < 2**31 - 2**16
+            require(not is_cut, f"Cannot read {path} as sound: it is truncated.")
             resampler = soxr.ResampleStream(file.samplerate, rate, 1)
             while len(block := file.read(BLOCK, dtype="float32", always_2d=True)):
                 require(np.isfinite(block).all(), f"{path} holds no sound.")
@@ -73,16 +78,23 @@ def without_silence(samples: Samples, rate: int) -> Samples:
     samples = samples[first : last + 1] if is_padded else samples
     if len(samples) <= pause:
         return samples
-    power = np.square(samples, dtype=np.float64)
-    levels, noise = _running_sums(power, frame) / frame, _running_sums(power, pause).min() / pause
-    if noise > LOUDEST_NOISE * levels.max():
+    levels, noise = _variances(samples, frame), _variances(samples, pause).min()
+    is_loud = levels > max(ABOVE_NOISE * noise, FAINTEST * levels.max())
+    # A click is loud for one frame's length, and a word for longer.
+    lasting = np.flatnonzero(_running_sums(is_loud, 2 * frame) == 2 * frame)
+    if noise > LOUDEST_NOISE * levels.max() or not len(lasting):
         return samples
-    first, last = np.flatnonzero(levels > max(ABOVE_NOISE * noise, FAINTEST * levels.max()))[
-        [0, -1]
-    ]
+    first, last = lasting[0], lasting[-1] + 2 * frame - 1
     # Anything shorter than a pause may be a soft consonant.
     start = first if first >= pause - frame else 0
     return samples[start : last + frame if len(samples) - last > 2 * pause else None]
+
+
+def _variances(samples: Samples, length: int) -> Samples:
+    """Of each stretch. Unlike its power, that ignores a microphone's offset."""
+    values = samples.astype(np.float64)
+    mean, square = (_running_sums(each, length) / length for each in (values, values**2))
+    return (square - mean**2).clip(0)
 
 
 def _running_sums(values: Samples, length: int) -> Samples:

@@ -22,7 +22,7 @@ def separator_of(lines: Sequence[str], candidates: str) -> str | None:
 
 
 def rows_of(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
-    """Quotes are RFC 4180's, but for one that is never closed or that would swallow other rows."""
+    """Quotes are RFC 4180's, but one that is never closed is text, and none swallows rows."""
     records = list(_records(lines, separator))
     width, _ = _usual_width(records)
     whole = (cells for cells, length in records if length == 1 and len(cells) >= width)
@@ -40,7 +40,14 @@ def rows_of(path: Path, lines: Sequence[str], separator: str) -> Iterator[Row]:
     while number < len(lines):
         cells, length = _record(map(lines.__getitem__, range(number, len(lines))), separator)
         swallowed = sum(map(is_row, lines[number : number + length])) if length > 1 else 0
-        if not fits(cells) or swallowed > max(1, length / 2):
+        is_stray = swallowed > max(1, length / 2)
+        # Tables with tabs are seldom quoted at all, but with commas either reading may be right.
+        require(
+            separator == "\t" or not (is_stray and fits(cells)),
+            f"{path}, line {number + 1}: a quote opens here and closes on line {number + length}, "
+            "over lines that look like rows. Remove those quotes, or the line breaks between them.",
+        )
+        if is_stray or not fits(cells):
             cells, length = _split(lines[number], separator), 1
         if any(cells):
             require(

@@ -148,7 +148,7 @@ def picture_format(path: PathLike) -> str:
 
 
 def is_folder(path: PathLike) -> bool:
-    return Path(path).is_dir() or not Path(path).suffix or str(path).endswith(("/", os.sep))
+    return os.path.isdir(path) or not Path(path).suffix or str(path).endswith(("/", os.sep))  # noqa: PTH112
 
 
 def can_move(path: PathLike) -> bool:

@@ -165,7 +165,7 @@ def _naming_lack_of_memory(device: torch.device) -> Iterator[None]:
         if not (is_lack or OUT_OF_MEMORY.search(str(error))):
             raise
         raise Error(
-            f"{device.type} ran out of memory. Choose a smaller --size, --batch-size or --tile."
+            f"{device.type} ran out of memory. Lower --size, --batch-size, --tile or --width."
         ) from error
 
 

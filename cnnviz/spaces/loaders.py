@@ -31,18 +31,22 @@ def expected_count(loader: DataLoader[Any]) -> int | None:
     return None
 
 
+def keeps_indices(loader: DataLoader[Any]) -> bool:
+    """A `collate_fn` of the user's may sort a batch, or drop from it."""
+    return loader.collate_fn is default_collate and not isinstance(loader.dataset, IterableDataset)
+
+
 def samples_from(loader: DataLoader[Any], rank: int) -> Iterator[tuple[int, Any]]:
     """Each with its index in the dataset or, where that cannot be known, its place in the run."""
     drawn, places = deque[list[Any]](), itertools.count()
     twin = copy.copy(loader)
     vars(twin).update(_iterator=None, persistent_workers=False, in_order=True)
-    if loader.batch_sampler is not None and not isinstance(loader.dataset, IterableDataset):
+    if loader.batch_sampler is not None and keeps_indices(loader):
         vars(twin)["batch_sampler"] = _Noting(loader.batch_sampler, drawn)
     try:
         for batch in twin:
             indices, samples = drawn.popleft() if drawn else [], _unbatched(batch, loader, rank)
-            for row, (sample, place) in enumerate(zip(samples, places, strict=False)):
-                index = indices[row] if len(indices) == len(samples) else place
+            for sample, index in zip(samples, indices or places, strict=False):
                 # A view would keep its whole batch in memory.
                 kept = sample.clone() if isinstance(sample, Tensor) else sample
                 yield int(index) if isinstance(index, Tensor) else index, kept

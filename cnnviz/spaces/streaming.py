@@ -19,7 +19,7 @@ from cnnviz.spaces.base import Space
 from cnnviz.spaces.datasets import NORMALIZED, Normalized, is_indexed, items_in
 from cnnviz.spaces.framing import noting_changes, recorded
 from cnnviz.spaces.items import Item
-from cnnviz.spaces.loaders import expected_count
+from cnnviz.spaces.loaders import expected_count, keeps_indices
 
 Batch = tuple[list[Item], Tensor]
 #: The items that could be read, their inputs, and why each other one could not.
@@ -64,6 +64,8 @@ class Stream:
             kinds[change.partition(" to ")[0]] += count
         counted = [f"{count:,} {kind}" for kind, count in kinds.items()]
         found: dict[str, Any] = recorded(list(self._changes) if self.total == 1 else counted)
+        if isinstance(self.data, DataLoader) and not keeps_indices(self.data):
+            found["named_by"] = "place in the loader's run"
         return found if self.is_path else found | {"normalized": NORMALIZED in kinds}
 
     def sample(self, count: int) -> Tensor:

@@ -43,7 +43,7 @@ def list_pictures(data: Path) -> Listing:
         found = files_at(folder, picture_suffixes())
         return [(name.partition("/")[0], file) for name, file in found if "/" in name]
 
-    folder, parts = splits_of(data)
+    folder, parts = splits_of(data, picture_suffixes())
     training, (part, held_out) = labelled(folder), first_labelled(parts, labelled)
     labels = {label for label, _ in training}
     require(

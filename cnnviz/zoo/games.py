@@ -32,7 +32,7 @@ def read_games(data: Path) -> Examples:
                     problems.append(str(error))
         return found
 
-    folder, parts = splits_of(data)
+    folder, parts = splits_of(data, {".sgf"})
     training = read(folder)
     require(
         len(training) >= 2, " ".join([f"{folder} needs two SGF games at least.", *problems[:1]])

@@ -43,7 +43,7 @@ def read_recordings(data: Path) -> Examples:
     def names_in(folder: Path) -> list[str]:
         return [name for name, _ in files_at(folder, plain.suffixes())]
 
-    folder, parts = splits_of(data)
+    folder, parts = splits_of(data, plain.suffixes())
     for name in names_in(folder):
         require(
             _label(name),

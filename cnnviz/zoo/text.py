@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cnnviz.errors import require
 from cnnviz.media.folders import files_at, splits_of
-from cnnviz.media.sentences import SUFFIXES, Column, read_sentences
+from cnnviz.media.sentences import SUFFIXES, Column, NoSuchColumn, read_sentences
 from cnnviz.spaces.tokens import PAD, UNKNOWN, Tokens, words_in
 from cnnviz.zoo.examples import Examples, Split, first_labelled, held_out_of, require_trained_on
 
@@ -26,15 +26,24 @@ class _Row(NamedTuple):
     words: tuple[str, ...]
     label: str
     place: str
+    heading: str | None
 
 
 def read_labelled_text(
     data: Path, text_column: Column = None, label_column: Column = None
 ) -> Examples:
     """Unless it came split, a random fifth is held out. The vocabulary is the training set's."""
-    path, parts = splits_of(data, SUFFIXES)
+    path, parts = splits_of(data, SUFFIXES, files_too=True)
     rows = _rows(path, text_column, label_column, must_have_labels=True)
-    part, held_rows = first_labelled(parts, lambda part: _rows(part, text_column, label_column))
+
+    def if_labelled(part: Path) -> list[_Row]:
+        """Under the same heading, since a test set without labels may have other columns."""
+        try:
+            return _rows(part, text_column, (rows and rows[0].heading) or label_column)
+        except NoSuchColumn:
+            return []
+
+    part, held_rows = first_labelled(parts, if_labelled)
     names = _class_names(rows)
     require_trained_on((_plain(row.label) for row in held_rows), names, part)
     labels = sorted(names.values())
@@ -79,7 +88,7 @@ def _rows(path: Path, text: Column, label: Column, *, must_have_labels: bool = F
         for each in found if must_have_labels or any(each.label for each in found) else ():
             place = f"{file}, line {each.line}"
             require(each.label, f"{place} has no label. A tab or a comma sets it apart.")
-            rows.append(_Row(tuple(words_in(each.text)), each.label or "", place))
+            rows.append(_Row(tuple(words_in(each.text)), each.label or "", place, each.heading))
     return rows
 
 
@@ -104,7 +113,8 @@ def _plain(label: str) -> str:
     """`Pos` is `pos`, and `1.0` is `1`."""
     label = unicodedata.normalize("NFKC", label)
     is_number = re.fullmatch(r"[-+]?\d+([.,]\d*)?([eE][-+]?\d\d?)?", label)
-    return f"{Decimal(label.replace(',', '.')).normalize():f}" if is_number else label.casefold()
+    number = Decimal(label.replace(",", ".")) if is_number else None
+    return str(int(number)) if number is not None and number == int(number) else label.casefold()
 
 
 def _forgetful(indices: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -253,3 +253,15 @@ def test_only_true_copies_are_duplicates():
         units = page("site", f"layer-{layer['slug']}")
         twins = {unit: each["twins"] for unit, each in units.items() if "twins" in each}
         assert twins == {"2": [[7, scale]], "7": [[2, pytest.approx(1 / scale, 1e-3)]]}
+
+
+def test_a_rescan_replaces_every_units_examples_and_draws_nothing():
+    def build(layer, count, **options):
+        data = torch.rand(count, 3, 24, 24)
+        return viz.atlas(small_model(), "site", layers=layer, steps=1, data=data, **options)
+
+    build("relu1", 3), viz.atlas(small_model(), "site", layers="relu2", steps=1)
+    with pytest.raises(viz.Error, match="--rescan"):
+        build("relu2", 5)
+    assert build("relu2", 5, rescan=True).drawn == 0
+    assert [layer["examples"] for layer in page("site", "model")["layers"]] == [5, 5]

@@ -209,3 +209,17 @@ def test_a_folders_evidence_is_not_held_in_memory_and_its_figure_promises_no_fil
     torch.testing.assert_close(found.evidence[-1].values, alone.values, atol=1e-4, rtol=1e-3)
     words = " ".join(text.get_text() for text in found.figure().axes[0].texts)
     assert "6 more rows" in words and "results.json" not in words
+
+
+def test_a_plot_takes_no_results_name_and_a_rerun_renews_fools_figure(cli):
+    for _ in range(2):
+        assert cli("maximize -m digits --class 1 --steps 2 -o o --plot o/class-1.png")[0] == 0
+        assert cli("fool -m digits --class 1 -o f.png")[1].split() == ["f.png", "f-figure.png"]
+    assert listed("o") == {"class-1-2.png"}
+    assert "Two outputs" in cli("maximize -m digits --class 1 -o o --plot o/grid.png")[2]
+
+
+def test_an_impossible_name_is_a_message(cli):
+    Path("loop.png").symlink_to("loop.png")
+    for name in ("loop.png", "a" * 300 + ".png", "a" * 300):
+        assert "Cannot write" in cli(f"kernels -m digits -o {name}")[2]

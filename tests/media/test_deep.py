@@ -1,5 +1,6 @@
 """Deep and float pictures reach the model with every level."""
 
+import io
 from pathlib import Path
 
 import imagecodecs
@@ -43,6 +44,8 @@ def png(values):
         lambda: tiff(FINE, photometric="rgb"),
         lambda: tiff(FINE.astype(float), photometric="rgb", bigtiff=True),
         lambda: tiff(np.rot90(FINE), photometric="rgb", extratags=[(274, "H", 1, 6)]),
+        lambda: io.BytesIO(imagecodecs.jpeg2k_encode(WORDS, reversible=True)),
+        lambda: io.BytesIO(b"P6 24 24 65535 " + WORDS.astype(">u2").tobytes()),
         lambda: WORDS,
         lambda: torch.tensor(FINE).permute(2, 0, 1),
     ],

@@ -9,7 +9,7 @@ import soundfile
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from torch.utils.data import DataLoader, SubsetRandomSampler, TensorDataset
+from torch.utils.data import DataLoader, TensorDataset
 
 import cnnviz as viz
 from cnnviz.media.folders import files_at
@@ -100,11 +100,12 @@ def test_linked_folders_give_each_file_once():
         lambda batch: (torch.stack([x for x, _ in batch]),) * 2,
     ],
 )
-def test_a_loader_gives_what_it_yields_under_the_datasets_indices(collate):
-    dataset, sampler = TensorDataset(X, torch.zeros(30)), SubsetRandomSampler(range(20, 30))
-    names, x, _ = streamed(DataLoader(dataset, 4, sampler=sampler, collate_fn=collate))
-    assert sorted(names) == list(map(str, range(20, 30)))
-    torch.testing.assert_close(x, X[list(map(int, names))])
+def test_a_loader_gives_what_it_yields(collate):
+    dataset, sampler = TensorDataset(X, torch.zeros(30)), [29, 20, 24, 21, 27, 22]
+    names, x, record = streamed(DataLoader(dataset, 4, sampler=sampler, collate_fn=collate))
+    assert names == list(map(str, range(6) if collate else sampler))
+    assert ("named_by" in record) == bool(collate)
+    torch.testing.assert_close(x, X[sampler])
 
 
 def test_a_loaders_own_work_counts():
@@ -155,3 +156,16 @@ def test_idx_files_serve_wherever_data_does(cli):
     assert torch.equal(viz.activations(model, f"{file}#5").input[0], digits[5] / 255)
     assert cli(f"maximize -m digits --class 1 --steps 2 --data {file} --like mnist")[0] == 0
     assert cli("train images mnist --epochs 1")[0] == 0
+
+
+def test_a_doubtful_split_is_asked_about_and_a_test_table_needs_the_same_labels():
+    for name in ("a/train/x", "a/train/y", "a/extra", "b/val/x", "b/test/x"):
+        pictures(name)
+    for data, message in (("a", "may be a class or a part"), ("b", "no part to train on")):
+        with pytest.raises(viz.Error, match=message):
+            viz.train("images", data)
+    Path("t").mkdir()
+    for part, heading in (("train", "mood"), ("test", "batch")):
+        rows = "".join(f"{part} w{n},{n % 2}\n" for n in range(10))
+        Path(f"t/{part}.csv").write_text(f"text,{heading}\n{rows}")
+    assert counts(viz.train("text", "t", epochs=1)) == (8, 2, None)

@@ -98,6 +98,17 @@ def test_silence_round_a_word_changes_nothing(rate, before, after, noise):
     assert np.corrcoef(found.flatten(), expected.flatten())[0, 1] > (0.85 if noise else 0.995)
 
 
+def test_a_click_and_an_offset_are_not_the_word_and_half_a_file_is_named():
+    space, padded = viz.spaces.Spectrogram(), np.pad(word(8000), (4000, 8000)) + 0.01
+    padded[1500:1508] += 0.4
+    found, expected = (space.read(each, space.size)[0, 5:] for each in (padded, word(8000)))
+    assert np.corrcoef(found.flatten(), expected.flatten())[0, 1] > 0.8
+    soundfile.write("a.wav", padded, 8000)
+    Path("a.wav").write_bytes(Path("a.wav").read_bytes()[:9000])
+    with pytest.raises(viz.Error, match="truncated"):
+        space.read("a.wav", space.size)
+
+
 def test_a_clip_of_the_models_length_goes_in_as_it_is_with_an_odd_window():
     space = viz.spaces.Spectrogram(window=255, hop=100, frames=40, decibels=(-200, 60))
     clip = torch.tensor(np.pad(word(8000), (1235, 0)), dtype=torch.float32)

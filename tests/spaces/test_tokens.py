@@ -171,7 +171,12 @@ def read(name, content, **options):
 @pytest.mark.parametrize("strays", [{3: '"{}'}, {3: '"{}', 6: '"{}'}, {3: '"{}', 6: '{}"'}])
 def test_stray_quotes_swallow_no_rows(name, mark, strays):
     rows = [(strays.get(n, "{}").format(f"word {n}"), str(n % 2)) for n in range(9)]
-    assert read(name, "".join(f"{text}{mark}{label}\n" for text, label in rows)) == rows
+    table = "".join(f"{text}{mark}{label}\n" for text, label in rows)
+    if mark == "," and strays.get(6) == '{}"':
+        with pytest.raises(viz.Error, match="line 4: a quote opens here and closes on line 7"):
+            read(name, table)
+    else:
+        assert read(name, table) == rows
 
 
 @pytest.mark.parametrize("mark", ",;\t")

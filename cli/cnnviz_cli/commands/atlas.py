@@ -22,6 +22,7 @@ Examples:
     "--classes/--no-classes", help="Draw the classes. Default: unless --layer is given."
 )
 @options.folder("--data", help="Real inputs, for each unit's top examples and histogram.")
+@options.flag("--rescan", help="Find all real examples again, in --data that has changed.")
 @click.option("-o", "--output", required=True, metavar="FOLDER", help="A rerun resumes in it.")
 @options.effort
 @options.batch_size

@@ -30,7 +30,7 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     """
     if classes is None:
         raise click.UsageError("Name the class to aim for with --class.")
-    from cnnviz.media.outputs import check_distinct, check_picture
+    from cnnviz.media.outputs import check_distinct, check_picture, settings_in
     from cnnviz.media.writing import write_picture
     from cnnviz.methods.fool import check_lossless, percent
 
@@ -49,8 +49,10 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     result = outputs.save(reporter.run(viz.fool, model, target, image, **session.given(chosen)))
 
     if outputs.saved and (figure or not outputs.saved.is_dir()):
-        beside = saving.Destination(figure, f"{outputs.saved.with_suffix('')}-figure", ".png")
-        beside.write(lambda path: write_picture(result.grid(), path))
+        stem, mark = f"{outputs.saved.with_suffix('')}-figure", {"figure_of": outputs.saved.name}
+        figure = figure or (f"{stem}.png" if settings_in(f"{stem}.png") == mark else None)
+        beside = saving.Destination(figure, stem, ".png")
+        beside.write(lambda path: write_picture(result.grid(), path, mark))
     failures = []
     for outcome in result.outcomes:
         details = outcome.details

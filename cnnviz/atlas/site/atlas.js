@@ -242,7 +242,7 @@ function realExamples(layer, real) {
 
 function examplesOf(layer, examples) {
   return cards(examples.map((each) => el("figure", { className: "card" },
-    picture(layer, each, each.name), el("b", { className: "file" }, each.name), el("small", {}, `score ${number(each.score)}`))), examples[0], "few");
+    picture(layer, { ...each, file: `${each.file}?${VISIT}` }, each.name), el("b", { className: "file" }, each.name), el("small", {}, `score ${number(each.score)}`))), examples[0], "few");
 }
 
 async function pushersOf(index) {
