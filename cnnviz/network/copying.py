@@ -39,7 +39,7 @@ def private_copy(
     """A frozen float32 copy in eval mode, without any wrapper.
 
     Of the user's hooks it has those whose ids are in `hooks`, with copies of whatever they hold.
-    With `share`, parameters that need no conversion stay in the same memory.
+    With `share`, tensors that need no conversion stay in the same memory.
     """
     copier = _Copier(module, device, hooks, outside, share)
     try:
@@ -124,8 +124,7 @@ class _Copier:
 
     def _made(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            share = self._share and isinstance(value, nn.Parameter)
-            return frozen(value, self._device, share=share)
+            return frozen(value, self._device, share=self._share)
         if isinstance(value, nn.Module):
             return self._module(value)
         if isinstance(value, tuple | frozenset):
@@ -158,7 +157,9 @@ class _Copier:
         own: dict[str, Any] = twin.__dict__
         for name, value in vars(module).items():
             # Most of a module is empty tables, and every call pays for this loop.
-            if name in OTHER_HOOKS or (name in TORCH_TABLES and not value):
+            if type(value) in ATOMS:
+                own[name] = value
+            elif name in OTHER_HOOKS or (name in TORCH_TABLES and not value):
                 own[name] = OrderedDict()
             elif name in FORWARD_HOOKS:
                 own[name] = self._kept(value)

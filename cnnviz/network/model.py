@@ -19,7 +19,7 @@ from cnnviz.network.heads import Head, head_for
 from cnnviz.network.labels import Labels, as_labels, labels_of
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.plain import ROOT, Plain
-from cnnviz.network.state import Outside, outline
+from cnnviz.network.state import Outside, addresses_in, outline
 from cnnviz.network.tracing import replaced
 from cnnviz.network.untrained import is_untrained
 from cnnviz.spaces import Space, space_for
@@ -97,6 +97,7 @@ class Model:
         #: need not copy them.
         self.is_published = False
         self._is_pinned = False
+        self._lasting: list[tuple[Graph, list[int], Plain]] = []
         self._surveyed: tuple[list[Any] | None, Graph] | None = None
 
     def __repr__(self) -> str:
@@ -189,6 +190,23 @@ class Model:
 
     def snapshot(self, device: torch.device) -> Plain:
         return self._copy(device, self.graph.hooks)
+
+    def lasting_snapshot(self, device: torch.device) -> Plain:
+        """As `snapshot`, but a published model's serves again while it is all views of the module.
+
+        Making one takes a tenth as long as a Grad-CAM.
+        """
+        graph, extra = self.graph, self.extra_inputs
+        if not self.is_published or graph.hooks or extra or home_of(self.module) != device:
+            return self.snapshot(device)
+        addresses = addresses_in(self.module)
+        for old_graph, old_addresses, plain in self._lasting[:]:
+            if old_graph is graph and old_addresses == addresses:
+                return plain
+        plain = self.snapshot(device)
+        is_views = addresses_in(plain.module) == addresses
+        self._lasting[:] = [(graph, addresses, plain)] * is_views
+        return plain
 
     def normalized_probe(self, count: int, size: Sequence[int], device: torch.device) -> Tensor:
         """The same noise every time, as the module expects it. A second sample is fainter."""

@@ -62,7 +62,7 @@ class Network:
         self.device = device
         self.layers = {name: model.layer(name) for name in names}
         self._sites = {layer.site for layer in self.layers.values()}
-        self._plain_at = _copies(model.snapshot(device), model.space.size, device)
+        self._plain_at = _copies(model.lasting_snapshot(device), model.space.size, device)
         self._footprint = max((layer.footprint for layer in self.layers.values()), default=0)
         self._program_at: Callable[[torch.Size], Program] | None = None
         #: For each batch-norm among the layers, its output's mean and spread in training.
@@ -255,10 +255,10 @@ def _copies(
     plain: Plain, own_size: Sequence[int], device: torch.device
 ) -> Callable[[tuple[int, ...]], Plain]:
     """One for each size, since a model may adapt itself for good to a small input, as Swin does."""
-    hooks = user_hooks(plain.module)
 
     @functools.lru_cache(maxsize=12)
     def at(size: tuple[int, ...]) -> Plain:
+        hooks = user_hooks(plain.module)
         module = private_copy(plain.module, device, hooks, plain.outside, share=True)
         return dataclasses.replace(plain, module=module)
 

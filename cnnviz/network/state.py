@@ -103,6 +103,12 @@ def outline(roots: Iterable[Any]) -> list[Any]:
     return found
 
 
+def addresses_in(module: nn.Module) -> list[int]:
+    tables = ((part._parameters, part._buffers, vars(part)) for part in module.modules())
+    values = (value for some in tables for table in some for value in table.values())
+    return [value.data_ptr() for value in values if isinstance(value, Tensor)]
+
+
 def globals_named(function: types.FunctionType) -> list[str]:
     """The names that a user's function may look up or set in its file. A library's has none."""
 

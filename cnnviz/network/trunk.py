@@ -1,5 +1,6 @@
 """Picks layers for those who name none, on any network. Every default layer is chosen here."""
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -20,15 +21,15 @@ Targets = Sequence[Layer] | None
 
 def maps(model: Model, targets: Targets = None) -> list[Layer]:
     """The learned layers that lie over the input, on the way to the targets, in order."""
-    targets = _or_output(model, targets)
+    wanted = functools.reduce(operator.or_, (t.ancestors for t in _or_output(model, targets)), 0)
     found = [
-        layer
+        (layer, len([*filter(None, layer.spans)]))
         for layer in model.layers
-        if layer.depth and layer.strides and any(map(layer.leads_to, targets))
+        if layer.depth and layer.strides and wanted >> layer.order & 1
     ]
     # Pooling along one axis leaves a map of the others, which says less.
-    most = max(map(_axes, found), default=0)
-    return [layer for layer in found if _axes(layer) == most]
+    most = max((axes for _, axes in found), default=0)
+    return [layer for layer, axes in found if axes == most]
 
 
 def main_maps(model: Model, targets: Targets = None) -> list[Layer]:
@@ -186,10 +187,6 @@ def _normalized(model: Model, layer: Layer, among: Sequence[Layer]) -> Layer:
 
 def _precedes(layer: Layer, other: Layer) -> bool:
     return layer.order < other.order and layer.leads_to(other)
-
-
-def _axes(layer: Layer) -> int:
-    return sum(span is not None for span in layer.spans)
 
 
 def _order(layer: Layer) -> int:

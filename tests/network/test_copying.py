@@ -297,3 +297,21 @@ def test_a_forward_that_loops_over_its_samples(parts):
     best = viz.exemplars(model, data, viz.Class(1), synthetic=False).most[0][0]
     assert best.score == pytest.approx(module(data)[:, 1].max().item(), abs=1e-5)
     assert viz.maximize(model, viz.Filter("net.relu2", [0, 1]), steps=2).inputs.shape[0] == 2
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda module: module.fc2.bias.data.add_(1),
+        lambda module: setattr(module.fc2.bias, "data", module.fc2.bias.data + 1),
+        lambda module: setattr(module.fc2, "bias", nn.Parameter(module.fc2.bias + 1)),
+        lambda module: module.fc2.register_forward_hook(lambda _module, _x, y: y + 1),
+    ],
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_published_model_is_seen_as_it_is_after_any_edit(edit, dtype):
+    model, x = viz.load("digits"), torch.rand(1, 28, 28)
+    model.module.to(dtype)
+    before = viz.attribute(model, x, 3).evidence[0].score
+    edit(model.module)
+    assert viz.attribute(model, x, 3).evidence[0].score == pytest.approx(before + 1, abs=1e-4)
