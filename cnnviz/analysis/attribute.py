@@ -38,6 +38,8 @@ DELETION_STEPS = 16
 # Simplifying a network costs about as much as it saves on this many passes.
 WORTH_SIMPLIFYING = 15
 MOST_ROWS = 24
+# Each small answer that is kept leaves a hole among the large blocks that glibc recycles.
+TIDY_EVERY = 64
 EMPTY = (
     "A Grad-CAM map is empty: no place in its layer counts for the unit. Try --method occlusion."
 )
@@ -204,7 +206,9 @@ def attribute(
             settings=settings, problems=stream.problems, space=space, evidence=found
         )
         try:
-            for (item,), x in stream.batches(1):
+            for number, ((item,), x) in enumerate(stream.batches(1), 1):
+                if number % TIDY_EVERY == 0:
+                    hardware.release_memory()
                 kept, x = spool.keep(x), x.to(device)
                 settings |= stream.settings()
                 for unit in range(count):

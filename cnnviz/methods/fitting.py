@@ -24,8 +24,7 @@ def tiling_for(network: Network, side: int | None, halo: int, cpu_bytes: float) 
     if not (network.takes(larger) and _are_aligned(network.layers_at(larger))):
         return windows
     device = network.device
-    free = hardware.free_bytes(device)
-    budget = min(cpu_bytes, free / 4) if device.type == "cpu" else free / 8
+    budget = min(hardware.free_bytes(device) / 8, cpu_bytes if device.type == "cpu" else math.inf)
     side = side or round(math.sqrt(budget / network.bytes_for((1, 1))))
     return Tiling(layers, max(side, least), least, halo)
 
