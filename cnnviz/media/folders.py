@@ -26,8 +26,8 @@ def picture_suffixes() -> set[str]:
     return Image.registered_extensions().keys() - NOT_PICTURES
 
 
-def pictures_in(folder: str | os.PathLike[str], *, nested: bool = False) -> list[Path]:
-    return [file for _, file in files_at(Path(folder), picture_suffixes(), nested=nested)]
+def pictures_in(folder: str | os.PathLike[str]) -> list[Path]:
+    return [file for _, file in files_at(Path(folder), picture_suffixes(), nested=False)]
 
 
 def files_at(

@@ -148,8 +148,8 @@ class PhotoMethod(Method, ABC):
         """For a climb at this size, and as many finished pictures besides."""
         needed = 4 * (COPIES_OF_PHOTO * self.space.channels + pictures) * math.prod(size)
         # Scoring a tile in float32 takes about three times what a step on it does.
-        needed += 3 * self.network.bytes_for([min(side, self.tiling.side) for side in size])
-        hardware.require_memory(needed, self._device, "Choose a smaller --size.")
+        tile = 3 * self.network.bytes_for([min(side, self.tiling.side) for side in size])
+        hardware.require_memory(needed + tile, self._device, "Choose a smaller --size.")
 
     def _start(self, photo: Photo) -> Tensor:
         return self._greyed(self._pixels(photo.picture))
