@@ -20,6 +20,7 @@ from cnnviz.network.layers import LOGITS, Layer, tabulate
 from cnnviz.network.model import Model
 from cnnviz.network.plain import Plain, Site
 from cnnviz.network.program import Program
+from cnnviz.network.state import outline
 from cnnviz.network.steering import (
     CONCATENATIONS,
     TRUE_GRADIENT,
@@ -62,7 +63,7 @@ class Network:
         self.device = device
         self.layers = {name: model.layer(name) for name in names}
         self._sites = {layer.site for layer in self.layers.values()}
-        self._plain_at = _copies(model.lasting_snapshot(device), model.space.size, device)
+        self._plain_at = _Copies(model.lasting_snapshot(device), model.space.size, device)
         self._footprint = max((layer.footprint for layer in self.layers.values()), default=0)
         self._program_at: Callable[[torch.Size], Program] | None = None
         #: For each batch-norm among the layers, its output's mean and spread in training.
@@ -251,18 +252,30 @@ class Network:
         return program_at
 
 
-def _copies(
-    plain: Plain, own_size: Sequence[int], device: torch.device
-) -> Callable[[tuple[int, ...]], Plain]:
-    """One for each size, since a model may adapt itself for good to a small input, as Swin does."""
+class _Copies:
+    """The copy to run at each size. A model may adapt itself for good to one, as Swin does.
 
-    @functools.lru_cache(maxsize=12)
-    def at(size: tuple[int, ...]) -> Plain:
-        hooks = user_hooks(plain.module)
-        module = private_copy(plain.module, device, hooks, plain.outside, share=True)
-        return dataclasses.replace(plain, module=module)
+    Other sizes than its own share a spare copy, for as long as running it leaves it unchanged.
+    """
 
-    return lambda size: plain if size == own_size else at(size)
+    def __init__(self, plain: Plain, own_size: tuple[int, ...], device: torch.device) -> None:
+        self._plain, self._own_size, self._device = plain, own_size, device
+        self._spare: Plain | None = None
+        self._spare_size: tuple[int, ...] = ()
+        self._unchanged: list[Any] = []
+
+    def __call__(self, size: tuple[int, ...]) -> Plain:
+        if size == self._own_size:
+            return self._plain
+        spare, plain = self._spare, self._plain
+        if spare is None or (
+            size != self._spare_size and outline([spare.module]) != self._unchanged
+        ):
+            hooks = user_hooks(plain.module)
+            module = private_copy(plain.module, self._device, hooks, plain.outside, share=True)
+            spare, self._unchanged = dataclasses.replace(plain, module=module), outline([module])
+        self._spare, self._spare_size = spare, size
+        return spare
 
 
 def _stored_statistics(norm: Node) -> tuple[Tensor, Tensor]:
