@@ -46,10 +46,9 @@ class ResultFolder:
             outputs.check_writable(self.path / name, inputs)
         with writing.naming_failure(path):
             present = {file.name for file in self.path.iterdir()} if self.path.is_dir() else set()
-        listed = (self.path / name for name in _listed_in(self.path) & present)
-        self._earlier = {
-            file.name for file in listed if file.is_file() and not outputs.is_among(file, inputs)
-        }
+        named = (self.path / name for name in _listed_in(self.path) & present)
+        listed = set(filter(Path.is_file, named))
+        self._earlier = {file.name for file in listed - outputs.among(listed, inputs)}
         self._taken = {Path(name).stem.casefold() for name in {GRID, *present - self._earlier}}
         self._taken |= {
             Path(each).stem.casefold()

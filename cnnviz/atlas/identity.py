@@ -51,7 +51,7 @@ def settings_of(model: Model, stream: Stream | None) -> dict[str, Any]:
         given = repr(replaced(Tensor, Tensor.tolist, model.extra_inputs))
         found["extra_inputs"] = _digest_of([given])
     if stream and isinstance(stream.data, DataLoader):  # Its order may differ every time.
-        stream = Stream(stream.data.dataset, model.space) if stream.total else None
+        stream = stream.of_dataset() if stream.total else None
     if stream and stream.total:
         names = (item.name for item in stream.items())
         # A dataset's names are only numbers, so a few of its inputs have to speak for it.

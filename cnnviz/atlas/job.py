@@ -84,16 +84,18 @@ def atlas(
     folder = AtlasFolder(output)
     with hardware.isolated(device):
         stream = None if data is None else Stream(data, model.space)
+        require(
+            not (
+                stream
+                and stream.is_path
+                and folder.path.resolve().is_relative_to(Path(data).resolve())
+            ),
+            f"{output} lies in {data}, so the atlas would be read as data. Choose another folder.",
+        )
         settings = identity.settings_of(model, stream) | effort
     with hardware.isolated(identity.CPU):
         fingerprint = identity.fingerprint_of(model)
         digest = identity.digest_of_data(stream) if stream and rank == 0 else None
-    require(
-        not (
-            stream and stream.is_path and folder.path.resolve().is_relative_to(Path(data).resolve())
-        ),
-        f"{output} lies in {data}, so the atlas would be read as data. Choose another folder.",
-    )
 
     def claim() -> bool:
         """Also says whether the examples that are there can stay."""

@@ -60,7 +60,7 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
                 f"Cannot write {path}: it is not a writable file. Choose another output.",
             )
             require(
-                not is_among(target, inputs), f"{path} is one of the inputs. Choose another output."
+                not among([target], inputs), f"{path} is one of the inputs. Choose another output."
             )
         with suppress(FileNotFoundError):
             target.lstat()  # It fails on a name that is too long.
@@ -72,10 +72,19 @@ def check_writable(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
         raise Error(f"Cannot write {path}: {error.strerror}. Choose another output.") from error
 
 
-def is_among(file: Path, inputs: Iterable[PathLike]) -> bool:
-    """Whether an input is this file, or a folder above it. A sentence is neither."""
-    sources = filter(os.path.exists, inputs)
-    return any(each.samefile(one) for one in sources for each in (file, *file.resolve().parents))
+def among(files: Iterable[Path], inputs: Iterable[PathLike]) -> set[Path]:
+    """The files that are inputs, or lie in a folder that is one. A sentence is neither."""
+
+    def identity(path: PathLike) -> tuple[int, int]:
+        status = Path(path).stat()
+        return status.st_dev, status.st_ino
+
+    sources = set(map(identity, filter(os.path.exists, inputs)))
+    return {
+        file
+        for file in files
+        if sources and sources.intersection(map(identity, (file, *file.resolve().parents)))
+    }
 
 
 def check_distinct(paths: Iterable[PathLike]) -> None:

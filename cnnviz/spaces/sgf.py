@@ -48,13 +48,11 @@ class Game:
     def positions(self) -> list[Position]:
         """Before each move, and after the last."""
         board, found = _sgfmill("boards").Board(self.side), list[Position]()
-        stones, last, to_play = self._stones_of(board), None, BLACK
+        stones, last, to_play = self._stones_of(board), None, None
         for kind, letter, point in [*self._implied_handicap(), *self._steps]:
             if kind == "set":
                 board.board[point[0]][point[1]], last = letter, None
                 stones = self._stones_of(board)
-                is_handicap = self._handicap > 1 or (stones.sum() > 1 and WHITE not in stones)
-                to_play = WHITE if is_handicap and not found else to_play
             elif kind == "turn":
                 to_play = COLOURS[letter]
             else:
@@ -70,6 +68,9 @@ class Game:
                     if sum(row.count(None) for row in board.board) != (stones == EMPTY).sum():
                         stones = self._stones_of(board)
                 last, to_play = at if at and stones[at] else None, -colour
+        if to_play is None:
+            is_handicap = stones.sum() > 1 and WHITE not in stones
+            to_play = WHITE if is_handicap or self._handicap > 1 else BLACK
         return [*found, Position(stones, to_play, last)]
 
     def _implied_handicap(self) -> list[Step]:

@@ -51,6 +51,13 @@ class Stream:
     def items(self) -> Iterator[Item]:
         return items_in(self.data, self.space, is_normalized=self._is_normalized)
 
+    def of_dataset(self) -> "Stream":
+        """A loader's data, in the dataset's own order."""
+        dataset = self.data.dataset
+        return Stream(
+            Normalized(dataset) if self._is_normalized else dataset, self.space, self.size
+        )
+
     def read(self, item: Item, *, skim: bool = False) -> Tensor:
         with noting_changes() as changes:
             x = (self.space.skim if skim else self.space.read)(item.source(), self.size)

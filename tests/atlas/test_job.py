@@ -239,6 +239,13 @@ def test_data_is_known_by_its_content():
             build(output, data)
 
 
+def test_a_loader_that_is_said_to_be_normalized_is_taken_as_that():
+    model = viz.Model(small_cnn(), (3, 24, 24), mean=0.4, std=0.2)
+    loader = torch.utils.data.DataLoader(torch.rand(6, 3, 24, 24) - 0.5, 2)
+    made = viz.atlas(model, "site", layers="relu1", filters=0, steps=1, data=viz.Normalized(loader))
+    assert made.problems == [] and page("site", "model")["settings"]["data"]["examples"] == 6
+
+
 def test_only_true_copies_are_duplicates():
     module = chain(
         conv=nn.Conv2d(1, 32, 3), relu=nn.ReLU(), mean=nn.AdaptiveAvgPool2d(1),

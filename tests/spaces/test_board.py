@@ -208,6 +208,15 @@ def test_white_plays_first_after_a_handicap(record):
     assert first.to_play == -1 and np.argwhere(first.stones).tolist() == [[2, 6], [6, 2]]
 
 
+@pytest.mark.parametrize(
+    ("record", "to_play"),
+    [("AB[aa][bb][cc]AW[dd]", 1), ("AB[aa][bb]AW[dd]PL[W]", -1), ("PL[B];AB[aa][bb]", 1)],
+)
+def test_black_plays_first_in_a_problem_unless_it_says_otherwise(record, to_play):
+    Path("a.sgf").write_text(f"(;SZ[9]{record})")
+    assert Game(Path("a.sgf")).positions[0].to_play == to_play
+
+
 def test_a_collection_gives_every_game():
     Path("d").mkdir()
     Path("d/a.sgf").write_text("(;SZ[5];B[aa];W[bb])(;SZ[5];B[cc];W[cc])(;SZ[5];B[dd];W[ee])")
