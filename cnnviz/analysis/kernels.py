@@ -23,7 +23,6 @@ from cnnviz.network.model import Model, require_model
 from cnnviz.network.tracing import Node, record
 
 MOST_FILTERS, MOST_DEEP_FILTERS, MOST_INPUTS = 128, 32, 64
-CPU = torch.device("cpu")
 
 
 @dataclass(repr=False, kw_only=True)
@@ -100,8 +99,8 @@ def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> 
         raise Error(
             f"{layer} has no kernels of its own. The nearest that has is {before[-1].name}."
         )
-    index = Filter(chosen.name, filters).bind(model, CPU).index
-    with hardware.isolated(CPU):
+    index = Filter(chosen.name, filters).bind(model, hardware.CPU).index
+    with hardware.isolated(hardware.CPU):
         weights = _applied_weights(model, chosen)[index]
         is_first = chosen.depth == 1 and weights.ndim == 4
         has_colour = model.space.has_colour and is_first and weights.shape[1] == 3
@@ -119,9 +118,9 @@ def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> 
 
 def _in_users_colours(model: Model, layer: Layer, weights: Tensor) -> Tensor:
     """A forward may swap, mix or turn its input first, so this measures what reaches the layer."""
-    plain, given = model.snapshot(CPU), list[Tensor]()
+    plain, given = model.snapshot(hardware.CPU), list[Tensor]()
     convolution = plain.module.get_submodule(layer.site.module)
-    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, CPU)
+    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, hardware.CPU)
     with convolution.register_forward_pre_hook(lambda _, x: given.append(x[0].mean((0, 2, 3)))):
         for nudge in torch.eye(4)[:, 1:]:
             plain.read(probe + nudge.view(3, 1, 1), [layer.site])
@@ -133,8 +132,8 @@ def _in_users_colours(model: Model, layer: Layer, weights: Tensor) -> Tensor:
 
 
 def _applied_weights(model: Model, layer: Layer) -> Tensor:
-    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, CPU)
-    node = record(model.snapshot(CPU), probe, [layer.site]).sites[layer.site]
+    probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, hardware.CPU)
+    node = record(model.snapshot(hardware.CPU), probe, [layer.site]).sites[layer.site]
     source, weights = node.args[:2]
     require(isinstance(weights, Tensor), f"{layer.name}'s kernels depend on the input.")
     weights = weights.detach()

@@ -20,13 +20,13 @@ from cnnviz.atlas.folder import AtlasFolder, read_json
 from cnnviz.media import writing
 from cnnviz.media.folders import files_at
 from cnnviz.network.copying import unwrapped
+from cnnviz.network.hardware import CPU
 from cnnviz.network.layers import LOGITS
 from cnnviz.network.model import Model
 from cnnviz.network.prepared import Network
 from cnnviz.network.tracing import replaced
 from cnnviz.spaces.streaming import Stream
 
-CPU = torch.device("cpu")
 MODEL_FILE, DATA_FILE = "units/model-fingerprint.json", "units/data-fingerprint.json"
 OTHER_CODE = "model code or constructor arguments"
 PROJECTIONS = 4
@@ -93,12 +93,10 @@ def check_model(folder: AtlasFolder, model: Model, fingerprint: dict[str, list[f
             raise folder.mismatch(OTHER_CODE)
         writing.write_json(fingerprint, file)
         return
-    stored = read_json(file)
-    for name in stored.keys() & fingerprint.keys():
-        if not np.allclose(stored[name], fingerprint[name], 0, TOLERANCE * stored[name][0]):
+    for name, values in read_json(file).items():
+        found = fingerprint.get(name)
+        if found is None or not np.allclose(values, found, 0, TOLERANCE * values[0]):
             raise folder.mismatch(OTHER_CODE)
-    if stored.keys() - fingerprint.keys():
-        raise folder.mismatch(OTHER_CODE)
 
 
 def has_examples(folder: AtlasFolder) -> bool:

@@ -93,7 +93,7 @@ def atlas(
             f"{output} lies in {data}, so the atlas would be read as data. Choose another folder.",
         )
         settings = identity.settings_of(model, stream) | effort
-    with hardware.isolated(identity.CPU):
+    with hardware.isolated(hardware.CPU):
         fingerprint = identity.fingerprint_of(model)
         digest = identity.digest_of_data(stream) if stream and rank == 0 else None
 
@@ -101,7 +101,7 @@ def atlas(
         """Also says whether the examples that are there can stay."""
         is_free = bool(stream) and (rescan or not identity.has_examples(folder))
         folder.claim(settings, shared=world_size > 1, new_data=is_free)
-        with hardware.isolated(identity.CPU):
+        with hardware.isolated(hardware.CPU):
             identity.check_model(folder, model, fingerprint)
         return not rescan and identity.is_same_data(folder, digest)
 

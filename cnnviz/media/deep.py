@@ -20,7 +20,8 @@ FULL_DEPTH = 2**14
 # Bicubic and Lanczos resizing ring past the ends of the range by up to this much.
 OVERSHOOT = 0.3
 ROUNDING = 1e-3
-MIN_IS_WHITE, MIN_IS_BLACK, RGB = range(3)
+# TIFF's codes for how values are to be shown.
+MIN_IS_WHITE, RGB = 0, 2
 
 
 def checked_levels(levels: Levels) -> tuple[float, float]:
@@ -31,9 +32,14 @@ def checked_levels(levels: Levels) -> tuple[float, float]:
     return float(levels[0]), float(levels[1])
 
 
+def colour_count(values: Values) -> int:
+    """The last of two or four channels is alpha."""
+    return 1 if values.shape[2] < 3 else 3
+
+
 def fractions(stored: Values, levels: Levels | None, *, may_overshoot: bool = False) -> Values:
-    """Stored values over their range. The last of two or four channels is alpha."""
-    count = 1 if stored.shape[2] < 3 else 3
+    """Stored values over their range."""
+    count = colour_count(stored)
     values = stored.astype(np.float32)
     colours, alpha = values[..., :count], values[..., count:]
     low, high = float(colours.min()), float(colours.max())
@@ -65,8 +71,9 @@ def overshoot(values: Any) -> float:
 
 def is_fraction(values: Any) -> bool:
     """Whether they lie in 0..1, but for what a resize leaves along edges."""
-    reach, outside = overshoot(values), (values < 0) | (values > 1)
-    return reach <= ROUNDING or (reach <= OVERSHOOT and float((1.0 * outside).mean()) < 0.5)
+    if (reach := overshoot(values)) <= ROUNDING:
+        return True
+    return reach <= OVERSHOOT and float((1.0 * ((values < 0) | (values > 1))).mean()) < 0.5
 
 
 def read_if_deep(picture: Any, file: IO[bytes]) -> Values | None:
@@ -117,7 +124,7 @@ def read_tiff(file: IO[bytes], most_pixels: int) -> tuple[Values, dict[int, Any]
 def to_srgb(values: Values, profile: bytes) -> Values:
     import imagecodecs
 
-    count = 1 if values.shape[2] < 3 else 3
+    count = colour_count(values)
     try:
         colours = imagecodecs.cms_transform(
             np.ascontiguousarray(values[..., 0] if count == 1 else values[..., :3]),

@@ -40,14 +40,12 @@ _LIMIT_LOCK = threading.Lock()
 pillow_heif.register_heif_opener()
 
 
-def read_picture(
-    source: PictureLike, *, at_least: int | None = None, levels: Levels | None = None
-) -> Image.Image:
+def read_picture(source: PictureLike, *, levels: Levels | None = None) -> Image.Image:
     """An upright 8-bit sRGB picture without metadata: RGBA if any of it is clear, else RGB."""
-    found = read_in_full(source, at_least=at_least, levels=levels)
+    found = read_in_full(source, levels=levels)
     if isinstance(found, Image.Image):
         return found
-    require_eight_bits_do(found[..., : 1 if found.shape[2] < 3 else 3], source)
+    require_eight_bits_do(found[..., : deep.colour_count(found)], source)
     return _as_shown(_rounded(found))
 
 

@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import torch
 from PIL.Image import Image as Picture
 
 from cnnviz.ascent.result import Result
@@ -13,13 +12,11 @@ from cnnviz.media import outputs, writing
 from cnnviz.media.grid import grid
 from cnnviz.methods.fool import percent, top_predictions
 from cnnviz.methods.maximize import maximize
-from cnnviz.network.hardware import isolated
+from cnnviz.network.hardware import CPU, isolated
 from cnnviz.network.layers import LOGITS
 from cnnviz.network.loading import load
 from cnnviz.network.model import Model
 from cnnviz.network.prepared import Network
-
-CPU = torch.device("cpu")
 
 #: The constraints of the last three steps. Only the first two depart from the defaults.
 CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "default": {}}

@@ -41,7 +41,7 @@ class Graph:
 
     def trunk(self, targets: Iterable[Layer]) -> set[int]:
         """The calls that every way from the input to the targets passes through."""
-        wanted = functools.reduce(int.__or__, (each.ancestors for each in targets), 0)
+        wanted = upstream_of(targets)
         calls = [place for place in range(wanted.bit_length()) if wanted >> place & 1]
         # A mask or a position code may be made from the input's shape alone.
         fed = {0}
@@ -149,3 +149,8 @@ def _readouts(trace: Trace, known: Known) -> dict[int, int]:
             if before and all(np.isnan(each[CENTRE]).all() for each in known[node].places):
                 found[place] = ancestors[before[-1]]
     return found
+
+
+def upstream_of(layers: Iterable[Layer]) -> int:
+    """The calls that any of them depends on, a bit for each."""
+    return functools.reduce(int.__or__, (each.ancestors for each in layers), 0)

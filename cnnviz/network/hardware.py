@@ -18,6 +18,7 @@ from cnnviz.errors import Error, Notice, first_line, require, require_choice
 from cnnviz.network import limits
 from cnnviz.network.mps import MissingKernels
 
+CPU = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 # Under this many values per input, a step is all overhead and half precision saves nothing.

@@ -23,12 +23,8 @@ MEMORY_FILES = (
 
 
 def free_memory() -> int:
-    return max(
-        0,
-        min(
-            psutil.virtual_memory().available, *_room_in_groups(), *_room_in_rlimits(), sys.maxsize
-        ),
-    )
+    rooms = [psutil.virtual_memory().available, *_room_in_groups(), *_room_in_rlimits()]
+    return max(0, min(rooms))
 
 
 def processors() -> int:

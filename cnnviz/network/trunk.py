@@ -1,11 +1,11 @@
 """Picks layers for those who name none, on any network. Every default layer is chosen here."""
 
-import functools
 import math
 import operator
 from collections.abc import Sequence
 
 from cnnviz.errors import require
+from cnnviz.network.graph import upstream_of
 from cnnviz.network.layers import LOGITS, Layer
 from cnnviz.network.model import Model
 
@@ -21,7 +21,7 @@ Targets = Sequence[Layer] | None
 
 def maps(model: Model, targets: Targets = None) -> list[Layer]:
     """The learned layers that lie over the input, on the way to the targets, in order."""
-    wanted = functools.reduce(operator.or_, (t.ancestors for t in _or_output(model, targets)), 0)
+    wanted = upstream_of(_or_output(model, targets))
     found = [
         (layer, len([*filter(None, layer.spans)]))
         for layer in model.layers

@@ -190,9 +190,9 @@ class Space(ABC):
         """Saves, beside the drawing, whatever it does not hold."""
         return None
 
-    def is_normalized(self, value: Any) -> bool | None:
-        """Whether a dataset's value has been through the model's mean and std, if it might have."""
-        return None
+    def is_normalized(self, value: Any) -> bool:
+        """Whether a dataset's value has been through the model's mean and std."""
+        return False
 
     def unnormalized(self, value: Any) -> Tensor:
         gain, offset = self.normalization()

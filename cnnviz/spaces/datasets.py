@@ -85,7 +85,7 @@ def _from_dataset(entries: Entries, space: Space, is_normalized: bool) -> Iterat
 
     for count, (index, entry) in enumerate(entries):
         if not (count or is_normalized):
-            is_normalized = bool(space.is_normalized(_tried(entry)))
+            is_normalized = space.is_normalized(_tried(entry))
         yield Item(str(index), functools.partial(source, entry))
 
 

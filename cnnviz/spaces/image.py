@@ -90,9 +90,9 @@ class Image(Space):
         views = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
         return penalties | views | {"noise": 0.1}
 
-    def is_normalized(self, value: Any) -> bool | None:
+    def is_normalized(self, value: Any) -> bool:
         if not (isinstance(value, Tensor) and value.is_floating_point()) or self.levels:
-            return None
+            return False
         if deep.is_fraction(value) or not value.isfinite().all():
             return False
         is_far_out = deep.overshoot(value) > 2 * deep.OVERSHOOT
