@@ -9,7 +9,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import cnnviz as viz
-from cnnviz.network.prepared import Network
+from cnnviz.models.extractor import Extractor
 from harness import CNNVIZ, OUT, table, whole_process
 from inside import crops, seconds
 
@@ -46,7 +46,7 @@ def step_cost(model, layer, units, precision):
     each = median(b - a for a, b in itertools.pairwise(moments[2:13])) / units
     x = torch.rand(1, 3, 224, 224)
     with FlopCounterMode(display=False) as counter:
-        Network(model, [layer], x.device, simplify=False)(x)
+        Extractor(model, [layer], x.device, simplify=False)(x)
     return (
         each * 1000,
         2 * counter.get_total_flops() / each / 1e9,

@@ -13,8 +13,8 @@ from pytorch_grad_cam import GradCAM
 from torchvision import transforms
 
 import cnnviz as viz
-from cnnviz.network.prepared import Network
-from cnnviz.spaces.streaming import Stream
+from cnnviz.domains.datasets.streaming import Stream
+from cnnviz.models.extractor import Extractor
 from harness import CNNVIZ, OUT, table, whole_process
 
 MODEL = "resnet50.a1_in1k"
@@ -94,7 +94,10 @@ def measure_exemplars(data):
     folder, rows = crops(data, "many", 3000, (500, 375)), []
     for name, layer in ((MODEL, "layer4.2"), (MODEL, "layer2.3"), ("resnet18.a1_in1k", "layer1.1")):
         model = viz.load(name)
-        stream, network = Stream(folder, model.space), Network(model, [layer], torch.device("cpu"))
+        stream, network = (
+            Stream(folder, model.space),
+            Extractor(model, [layer], torch.device("cpu")),
+        )
         x = torch.rand(8, *model.space.shape)
         decoding = seconds(lambda s=stream: sum(1 for _ in s.batches(8)))
         with torch.no_grad():

@@ -12,20 +12,13 @@ if TYPE_CHECKING:
     from cnnviz import spaces
     from cnnviz.analysis.activations import FeatureMaps, activations
     from cnnviz.analysis.attribute import Attribution, attribute
-    from cnnviz.analysis.exemplars import Exemplars, exemplars
     from cnnviz.analysis.fields import Field, receptive_field
     from cnnviz.analysis.kernels import Kernels, kernels
-    from cnnviz.ascent.blend import Blend
-    from cnnviz.ascent.constraints import Constraints
-    from cnnviz.ascent.job import Progress
-    from cnnviz.ascent.objectives import Activations, Custom, Objective
-    from cnnviz.ascent.penalties import L1, L2, TotalVariation
-    from cnnviz.ascent.result import Result
-    from cnnviz.ascent.similarity import Similarity
-    from cnnviz.ascent.units import Class, Direction, Filter, Neuron
-    from cnnviz.atlas.job import Atlas, atlas
+    from cnnviz.domains.datasets.sources import Normalized
+    from cnnviz.methods.constraints import Constraints
     from cnnviz.methods.demo import demo
     from cnnviz.methods.dream import Dreamer, dream
+    from cnnviz.methods.exemplars import Exemplars, exemplars
     from cnnviz.methods.fool import Fooling, fool
     from cnnviz.methods.guidance import Guidance
     from cnnviz.methods.invert import Inversion, invert
@@ -33,29 +26,36 @@ if TYPE_CHECKING:
     from cnnviz.methods.paintings import Painting
     from cnnviz.methods.style import Stylist, style
     from cnnviz.methods.train import Trained, train
-    from cnnviz.network.layers import LOGITS, Layer
-    from cnnviz.network.loading import load
-    from cnnviz.network.model import Model, layers
-    from cnnviz.spaces.datasets import Normalized
-    from cnnviz.zoo.trainer import TrainingProgress
+    from cnnviz.models.layers import LOGITS, Layer
+    from cnnviz.models.loading.load import load
+    from cnnviz.models.model import Model, layers
+    from cnnviz.objectives.base import Activations, Custom, Objective
+    from cnnviz.objectives.blend import Blend
+    from cnnviz.objectives.regularizers import L1, L2, TotalVariation
+    from cnnviz.objectives.similarity import Similarity
+    from cnnviz.objectives.units import Class, Direction, Filter, Neuron
+    from cnnviz.optim.run import Progress
+    from cnnviz.results.result import Result
+    from cnnviz.site.job import Atlas, atlas
+    from cnnviz.training.trainer import TrainingProgress
 
 __version__ = "0.2.0"
 
 _MODULES = {
     "analysis.activations": ("FeatureMaps", "activations"),
     "analysis.attribute": ("Attribution", "attribute"),
-    "analysis.exemplars": ("Exemplars", "exemplars"),
+    "methods.exemplars": ("Exemplars", "exemplars"),
     "analysis.fields": ("Field", "receptive_field"),
     "analysis.kernels": ("Kernels", "kernels"),
-    "ascent.blend": ("Blend",),
-    "ascent.constraints": ("Constraints",),
-    "ascent.job": ("Progress",),
-    "ascent.objectives": ("Activations", "Custom", "Objective"),
-    "ascent.penalties": ("L1", "L2", "TotalVariation"),
-    "ascent.result": ("Result",),
-    "ascent.similarity": ("Similarity",),
-    "ascent.units": ("Class", "Direction", "Filter", "Neuron"),
-    "atlas.job": ("Atlas", "atlas"),
+    "objectives.blend": ("Blend",),
+    "methods.constraints": ("Constraints",),
+    "optim.run": ("Progress",),
+    "objectives.base": ("Activations", "Custom", "Objective"),
+    "objectives.regularizers": ("L1", "L2", "TotalVariation"),
+    "results.result": ("Result",),
+    "objectives.similarity": ("Similarity",),
+    "objectives.units": ("Class", "Direction", "Filter", "Neuron"),
+    "site.job": ("Atlas", "atlas"),
     "methods.demo": ("demo",),
     "methods.dream": ("Dreamer", "dream"),
     "methods.fool": ("Fooling", "fool"),
@@ -65,19 +65,15 @@ _MODULES = {
     "methods.paintings": ("Painting",),
     "methods.style": ("Stylist", "style"),
     "methods.train": ("Trained", "train"),
-    "network.layers": ("LOGITS", "Layer"),
-    "network.loading": ("load",),
-    "network.model": ("Model", "layers"),
-    "spaces.datasets": ("Normalized",),
-    "zoo.trainer": ("TrainingProgress",),
+    "models.layers": ("LOGITS", "Layer"),
+    "models.loading.load": ("load",),
+    "models.model": ("Model", "layers"),
+    "domains.datasets.sources": ("Normalized",),
+    "training.trainer": ("TrainingProgress",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 if not TYPE_CHECKING:
-    # A package's first import binds its name here, where it would hide the function `atlas`.
-    importlib.import_module("cnnviz.atlas")
-    del globals()["atlas"]
-
     __all__ = ["Error", "Interrupted", "spaces", *_HOMES]
 
     def __getattr__(name: str) -> Any:

@@ -11,7 +11,7 @@ import soundfile
 import torch
 
 import cnnviz as viz
-from cnnviz.media.pixels import to_picture
+from cnnviz.io.pixels import to_picture
 
 GALLERY = Path(__file__).parents[1] / "gallery"
 SHOWN = {

@@ -24,7 +24,7 @@ def run_on_photos(
     suffix: str = ".png",
 ) -> None:
     """Prepares the method once. Of several photos, one that fails does not stop the rest."""
-    from cnnviz.media import writing
+    from cnnviz.io import writing
 
     reporter, photos = session.Reporter(chosen.pop("quiet")), _expanded(named)
     several = len(photos) > 1 or any(Path(each).is_dir() for each in named)
@@ -67,7 +67,7 @@ def _each_result(
 
 
 def _into_folder(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
-    from cnnviz.ascent.folder import ResultFolder
+    from cnnviz.results.folder import ResultFolder
 
     with outputs.main.claimed() as path:
         folder = ResultFolder(path, outputs.inputs)
@@ -81,7 +81,7 @@ def _into_folder(results: Iterator["viz.Result"], outputs: saving.Outputs) -> No
 
 
 def _onto_one_sheet(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
-    from cnnviz.media.writing import write_picture
+    from cnnviz.io.writing import write_picture
 
     sheet: list[viz.Result] = []
     try:
@@ -94,7 +94,7 @@ def _onto_one_sheet(results: Iterator["viz.Result"], outputs: saving.Outputs) ->
 
 
 def _expanded(named: Sequence[str]) -> list[Path]:
-    from cnnviz.media.folders import pictures_in
+    from cnnviz.io.folders import pictures_in
 
     photos = []
     for path in map(Path, named):

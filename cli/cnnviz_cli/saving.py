@@ -20,7 +20,7 @@ INPUT_OPTIONS = (
 
 def stem_for(source: str, method: str) -> str:
     """A default output name, from an input that may be a sentence as well as a file."""
-    from cnnviz.media.outputs import file_stem, portable
+    from cnnviz.io.outputs import file_stem, portable
 
     return portable(f"{file_stem(Path(source).stem)}-{method}")
 
@@ -40,19 +40,19 @@ class Destination:
 
     @property
     def likely(self) -> str:
-        from cnnviz.media.outputs import unused_path
+        from cnnviz.io.outputs import unused_path
 
         return self.named or f"{unused_path(self.stem, self.suffix)}{'' if self.suffix else os.sep}"
 
     @property
     def is_folder(self) -> bool:
-        from cnnviz.media.writing import is_folder
+        from cnnviz.io.writing import is_folder
 
         return is_folder(self.likely)
 
     @contextmanager
     def claimed(self) -> Iterator[str]:
-        from cnnviz.media.outputs import claimed
+        from cnnviz.io.outputs import claimed
 
         if self.named:
             yield self.named
@@ -82,8 +82,8 @@ class Outputs:
     def taken_from(
         cls, options: session.Options, default_stem: str, *inputs: str, suffix: str = ".png"
     ) -> "Outputs":
-        from cnnviz.ascent.folder import GRID, ResultFolder
-        from cnnviz.media import outputs
+        from cnnviz.io import outputs
+        from cnnviz.results.folder import GRID, ResultFolder
 
         main = Destination(options.pop("output"), default_stem, suffix)
         frames, plot = options.pop("frames", None), options.pop("plot", None)
@@ -101,10 +101,10 @@ class Outputs:
 
     def check_data(self, model: "viz.Model") -> None:
         """Checks the file that goes beside a drawing, once the model has said that there is one."""
-        from cnnviz.media.outputs import check_companion
+        from cnnviz.io.outputs import check_companion
 
-        if model.space.data_suffix and not self.main.is_folder:
-            check_companion(self.main.likely, model.space.data_suffix, self.inputs)
+        if model.space.renderer.data_suffix and not self.main.is_folder:
+            check_companion(self.main.likely, model.space.renderer.data_suffix, self.inputs)
 
     def save(self, compute: Callable[[], Any]) -> Any:
         """Saves what `compute` returns, or what it had when it was interrupted."""

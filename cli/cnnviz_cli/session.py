@@ -26,7 +26,7 @@ def given(options: Options) -> Options:
 
 def load_model(options: Options) -> "viz.Model":
     """Takes the model's options out of `options`."""
-    from cnnviz.media.arrays import read_array
+    from cnnviz.io.arrays import read_array
 
     arguments = {name: options.pop(name) for name in MODEL_OPTIONS}
     arguments["extra_inputs"] = [

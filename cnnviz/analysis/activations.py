@@ -8,24 +8,24 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.analysis.placement import over_input, upright
+from cnnviz.domains.changes import noting_changes, recorded
+from cnnviz.drawing.figures import Cell, Key, Row, chart_below, in_rows, sheet
+from cnnviz.drawing.heat import heat_picture, scaled_to_one
 from cnnviz.errors import require, require_count, shape_text
-from cnnviz.media.figures import Cell, Key, Row, chart_below, in_rows, sheet
-from cnnviz.media.heat import heat_picture, scaled_to_one
-from cnnviz.methods.sizing import Size, resolve_size
-from cnnviz.network import hardware, trunk
-from cnnviz.network.layers import LOGITS, Layer
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
+from cnnviz.models import hardware, trunk
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import LOGITS, Layer
+from cnnviz.models.model import Model, require_model
+from cnnviz.models.placement import over_input, upright
+from cnnviz.results.base import BaseResult, Entry
 from cnnviz.spaces import Space
-from cnnviz.spaces.framing import noting_changes, recorded
+from cnnviz.tensors.sizing import Size, resolve_size
 
 COLUMNS, IN_ONE_LAYER, PREDICTIONS = 8, 32, 5
 
 
 @dataclass(repr=False, kw_only=True)
-class FeatureMaps(Finding):
+class FeatureMaps(BaseResult):
     space: Space
     input: Tensor
     #: Each layer's output, (channels, *size), in float32.
@@ -46,7 +46,7 @@ class FeatureMaps(Finding):
         return self.degrees[layer].argsort(descending=True, stable=True).tolist()
 
     def _figure(self) -> Figure:
-        rows = [Row([(self.space.draw(self.input), "")], "input")]
+        rows = [Row([(self.space.renderer.draw(self.input), "")], "input")]
         names, values = [name for name, _ in self.predictions], [p for _, p in self.predictions]
         label = self.settings.get("measure", "")
         for layer, maps in self.maps.items():
@@ -58,7 +58,9 @@ class FeatureMaps(Finding):
             cells: list[Cell] = [
                 (e.picture, f"{e.details['filter']}: {e.score:.3g}") for e in entries
             ]
-            first, *rest = in_rows(cells, COLUMNS // 2 if self.space.overlays_maps else COLUMNS)
+            first, *rest = in_rows(
+                cells, COLUMNS // 2 if self.space.renderer.overlays_maps else COLUMNS
+            )
             rows += [Row(first.cells, f"{layer}, {shape_text(maps.shape)}"), *rest]
         title = "Feature maps, strongest first\nUnder each: the filter, and its score."
         key = (
@@ -81,7 +83,7 @@ class FeatureMaps(Finding):
     @property
     def _is_signed(self) -> bool:
         """One scale serves the figure. A little below zero, as after a SiLU, counts as off."""
-        return not self.space.overlays_maps and any(
+        return not self.space.renderer.overlays_maps and any(
             maps.min() < -0.2 * maps.max() for maps in self.maps.values()
         )
 
@@ -89,9 +91,9 @@ class FeatureMaps(Finding):
         degrees, is_signed = self.degrees[layer], self._is_signed
         for index in self.strongest(layer)[: self.count]:
             values = self.maps[layer][index]
-            if self.space.overlays_maps:
+            if self.space.renderer.overlays_maps:
                 heat = over_input(values.relu(), self.layers[layer], self.input.shape[1:])
-                picture = self.space.overlay(self.input, scaled_to_one(heat))
+                picture = self.space.renderer.overlay(self.input, scaled_to_one(heat))
             else:
                 picture = heat_picture(
                     scaled_to_one(upright(values, self.layers[layer])), signed=is_signed
@@ -116,25 +118,31 @@ def activations(
     model = require_model(model)
     space = model.space
     if count is None:
-        count = (COLUMNS if layer is None else IN_ONE_LAYER) // (2 if space.overlays_maps else 1)
+        count = (COLUMNS if layer is None else IN_ONE_LAYER) // (
+            2 if space.renderer.overlays_maps else 1
+        )
     require_count("count", count, 4096)
     names = [each.name for each in trunk.stages(model)] if layer is None else [layer]
     predicts = layer is None and model.has_classes
-    size = space.size if size is None else resolve_size(size, space.size_of(image))
+    size = space.size if size is None else resolve_size(size, space.reader.size_of(image))
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, 0), torch.no_grad():
-        network = Network(model, names + [LOGITS] * predicts, device, "fp32", simplify=False)
-        network.require_room(size)
+        extractor = Extractor(model, names + [LOGITS] * predicts, device, "fp32", simplify=False)
+        extractor.require_room(size)
         with noting_changes() as changes:
-            x = space.read(image, size)
-        if predicts and not network.takes(size):  # Its head is for one size only.
-            network, predicts = Network(model, names, device, "fp32", simplify=False), False
-        layers = network.layers_at(size)
-        seen = network(x[None].to(device))
+            x = space.reader.read(image, size)
+        if predicts and not extractor.takes(size):  # Its head is for one size only.
+            extractor, predicts = Extractor(model, names, device, "fp32", simplify=False), False
+        layers = extractor.layers_at(size)
+        seen = extractor(x[None].to(device))
     for name, output in seen.items():
         require(not output.isnan().any(), f"{name} is NaN for this input. Check the weights.")
     predictions = model.head.listed(seen[LOGITS], PREDICTIONS) if predicts else []
-    settings = {"method": "activations", **network.settings(size), "image": space.name_of(image)}
+    settings = {
+        "method": "activations",
+        **extractor.settings(size),
+        "image": space.reader.name_of(image),
+    }
     if predictions:
         settings |= {"predictions": predictions, "measure": model.head.measure}
     return FeatureMaps(

@@ -15,24 +15,24 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from cnnviz.analysis.evidence import METHODS, Question, Unsuited
-from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.ascent.job import Progress, ProgressCallback
-from cnnviz.ascent.objectives import Activations, Objective, as_objective, differentiating
-from cnnviz.ascent.units import Class, Neuron, region_on
+from cnnviz.domains.changes import recorded
+from cnnviz.domains.datasets.items import Item
+from cnnviz.domains.datasets.sources import Normalized
+from cnnviz.domains.datasets.streaming import Stream
+from cnnviz.drawing.figures import Key, Row, sheet
+from cnnviz.drawing.heat import scaled_to_one
 from cnnviz.errors import Error, Interrupted, Notice, require, require_choice
-from cnnviz.media.figures import Key, Row, sheet
-from cnnviz.media.heat import scaled_to_one
-from cnnviz.media.reading import names_of
-from cnnviz.media.spool import Spool
-from cnnviz.network import hardware, trunk
-from cnnviz.network.layers import LOGITS, Layer
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
+from cnnviz.io.reading import names_of
+from cnnviz.io.spool import Spool
+from cnnviz.models import hardware, trunk
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import LOGITS, Layer
+from cnnviz.models.model import Model, require_model
+from cnnviz.objectives.base import Activations, Objective, as_objective, differentiating
+from cnnviz.objectives.units import Class, Neuron, region_on
+from cnnviz.optim.run import Progress, ProgressCallback
+from cnnviz.results.base import BaseResult, Entry
 from cnnviz.spaces import Space
-from cnnviz.spaces.datasets import Normalized
-from cnnviz.spaces.framing import recorded
-from cnnviz.spaces.items import Item
-from cnnviz.spaces.streaming import Stream
 
 DELETION_STEPS = 16
 # Simplifying a network costs about as much as it saves on this many passes.
@@ -89,7 +89,7 @@ class Evidence:
 
 
 @dataclass(repr=False, kw_only=True)
-class Attribution(Finding):
+class Attribution(BaseResult):
     space: Space
     #: By input, then by unit, then by method.
     evidence: list[Evidence]
@@ -103,7 +103,9 @@ class Attribution(Finding):
         for first in range(0, min(len(self.evidence), MOST_ROWS * across), across):
             answers = self.evidence[first : first + across]
             one = answers[0]
-            cells = [(self.space.draw(one.input), f"{one.image}\nscore {one.score:.3g}")] + [
+            cells = [
+                (self.space.renderer.draw(one.input), f"{one.image}\nscore {one.score:.3g}")
+            ] + [
                 (self._drawn(each), f"{METHODS[each.method].title}\n{_verdict(each)}")
                 for each in answers
             ]
@@ -132,7 +134,7 @@ class Attribution(Finding):
     def _drawn(self, evidence: Evidence) -> Picture:
         positive = evidence.map.relu()
         heat = scaled_to_one(positive - positive.min(), METHODS[evidence.method].outliers)
-        return self.space.overlay(evidence.input, heat)
+        return self.space.renderer.overlay(evidence.input, heat)
 
 
 def attribute(
@@ -193,8 +195,8 @@ def attribute(
         # Only the simplified network has a gradient where the model's own code cuts it.
         is_cut = model.graph.cuts_gradient or any(model.graph.source_of(x).is_spent for x in cam)
         simplify = total > WORTH_SIMPLIFYING or is_cut
-        network = Network(model, names, device, "fp32", simplify=simplify)
-        settings = {"method": "attribute", **network.settings(space.size), "methods": methods}
+        extractor = Extractor(model, names, device, "fp32", simplify=simplify)
+        settings = {"method": "attribute", **extractor.settings(space.size), "methods": methods}
         settings |= {"seed": int(seed)} | ({"cam_layers": names[len(read) :]} if cam else {})
         settings |= names_of(region=region)
 
@@ -212,7 +214,7 @@ def attribute(
                 kept, x = spool.keep(x), x.to(device)
                 settings |= stream.settings()
                 for unit in range(count):
-                    question = Question(network, x, objective, unit, cam, is_local, area, seed)
+                    question = Question(extractor, x, objective, unit, cam, is_local, area, seed)
                     answers = _answers(question, item, kept, spool, methods, is_all and not found)
                     for each in answers if deletion else ():
                         _ = each.deletion
@@ -263,7 +265,7 @@ def _answers(
             f"The evidence for {item.name} overflowed or is NaN.",
         )
     assert question.objective is not None
-    model = question.network.model
+    model = question.extractor.model
     unit, score = question.objective.units(model)[question.unit], question.score
     bare = replace(question, x=torch.empty(0))
 
@@ -271,7 +273,7 @@ def _answers(
         return model.space.finish(kept()[0])
 
     def measure(importance: Tensor) -> float:
-        return _deletion(replace(bare, x=kept().to(bare.network.device)), importance)
+        return _deletion(replace(bare, x=kept().to(bare.extractor.device)), importance)
 
     return [
         Evidence(item.name, unit, method, score, shown, values, measure, item.changes)
@@ -286,13 +288,13 @@ def _deletion(question: Question, importance: Tensor) -> float:
         importance.flatten().argsort(descending=True, stable=True).argsort().view(importance.shape)
     )
     cuts = torch.linspace(0, order.numel(), DELETION_STEPS + 1).view(-1, *[1] * (x.ndim - 1))
-    inputs = torch.where((order < cuts).to(x.device), question.ground, x)
+    inputs = torch.where((order < cuts).to(x.device), question.baseline_input, x)
     with hardware.working(x.device, 0, is_brief=True), torch.no_grad():
         if isinstance(objective, Class) and objective.head.has_probabilities:
             curve = torch.cat(
                 [
                     objective.select([question.unit] * len(batch), x.device).response(
-                        Activations(question.network(batch), batch)
+                        Activations(question.extractor(batch), batch)
                     )
                     for batch in inputs.split(question.batch_size)
                 ]

@@ -12,16 +12,16 @@ from captum import attr
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from cnnviz.analysis.placement import over_input
-from cnnviz.ascent.objectives import Activations, Objective, gradient_of
-from cnnviz.ascent.similarity import Similarity, embedding_of
-from cnnviz.ascent.units import Class
-from cnnviz.canvas.dice import Dice
 from cnnviz.errors import Error
-from cnnviz.network import hardware
-from cnnviz.network.layers import LOGITS, Layer
-from cnnviz.network.model import Model
-from cnnviz.network.prepared import Network
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import LOGITS, Layer
+from cnnviz.models.model import Model
+from cnnviz.models.placement import over_input
+from cnnviz.objectives.base import Activations, Objective, gradient_of
+from cnnviz.objectives.similarity import Similarity, embedding_of
+from cnnviz.objectives.units import Class
+from cnnviz.tensors.rng import SampleRNG
 
 NOISY_COPIES, NOISE = 24, 0.15
 PATH_STEPS = 50
@@ -47,7 +47,7 @@ class _Distinctness(Similarity):
 class Question:
     """Why does this one input give this one unit its score?"""
 
-    network: Network
+    extractor: Extractor
     #: (1, channels, *size), in 0..1.
     x: Tensor
     #: With the unit's number in it. None stands for the top class, until a first pass names that.
@@ -69,17 +69,17 @@ class Question:
         return self._score or 0.0
 
     @property
-    def ground(self) -> Tensor:
-        return self.network.model.space.ground(self.x.shape[2:])[None].to(self.x.device)
+    def baseline_input(self) -> Tensor:
+        return self.extractor.model.space.baseline_input(self.x.shape[2:])[None].to(self.x.device)
 
     @property
     def batch_size(self) -> int:
-        each = self.network.bytes_for(self.x.shape[2:])
+        each = self.extractor.bytes_for(self.x.shape[2:])
         return hardware.batch_capacity(each / 2, self.x.device)
 
     def of_input(self, x: Tensor, read: Callable[[Tensor], Any] | None = None) -> Tensor:
         """As `__call__`, for the input itself. That saves a pass to learn its score and class."""
-        seen = (read or self.network)(x)
+        seen = (read or self.extractor)(x)
         if self.objective is None:
             self.objective = self._default(seen[LOGITS].detach())
         scores = self.scored(seen, x)
@@ -87,17 +87,17 @@ class Question:
         return scores
 
     def _default(self, output: Tensor) -> Objective:
-        head = self.network.model.head
+        head = self.extractor.model.head
         if head.task == "embedding":
             with torch.no_grad():
-                blank = self.network.exact(self.ground)[LOGITS]
+                blank = self.extractor.exact(self.baseline_input)[LOGITS]
             own, other = (F.normalize(embedding_of(each)) for each in (output, blank))
             return _Distinctness(None, embedding=own - other)
         top = torch.tensor([head.top(output.cpu(), self.region)])
         return Class(top, region=self.region, head=head)
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self.scored(self.network(x), x)
+        return self.scored(self.extractor(x), x)
 
     def scored(self, seen: dict[str, Tensor], x: Tensor) -> Tensor:
         assert self.objective is not None
@@ -120,7 +120,9 @@ def _cam(question: Question, layer: Layer) -> Tensor:
         return output
 
     # Nothing before the layer needs a gradient.
-    scores = question.of_input(question.x, lambda x: question.network.through(x, layer.name, keep))
+    scores = question.of_input(
+        question.x, lambda x: question.extractor.through(x, layer.name, keep)
+    )
     maps, gradient = given[0][0].detach(), gradient_of(scores, given[0])[0]
     if not question.is_local:
         gradient = gradient.mean(tuple(range(1, maps.ndim)), keepdim=True)
@@ -136,7 +138,7 @@ def saliency(question: Question) -> Tensor:
 def smoothgrad(question: Question) -> Tensor:
     """Saliency, averaged over noisy copies (Smilkov et al. 2017)."""
     x, method = question.x, attr.Saliency(_known(question))
-    noise = Dice(question.seed, ["smoothgrad"], x.device).normal(NOISY_COPIES, *x.shape[1:])[0]
+    noise = SampleRNG(question.seed, ["smoothgrad"], x.device).normal(NOISY_COPIES, *x.shape[1:])[0]
     copies = x + noise * (NOISE * (x.max() - x.min()).item() or NOISE)
     sizes = (method.attribute(_free(some)).sum(0) for some in copies.split(question.batch_size))
     return functools.reduce(torch.add, sizes) / NOISY_COPIES
@@ -150,7 +152,7 @@ def guided(question: Question) -> Tensor:
 
     def read(x: Tensor) -> dict[str, Tensor]:
         with _Guide() as guide:
-            seen = question.network.exact(x)
+            seen = question.extractor.exact(x)
         if not all(each.requires_grad for each in seen.values()):
             raise Unsuited(
                 "Guided backpropagation follows the model's own gradient, which a detach, no_grad "
@@ -170,19 +172,22 @@ def guided(question: Question) -> Tensor:
 def integrated(question: Question) -> Tensor:
     """The gradient along the line from blank, which sums to the gain (Sundararajan et al. 2017)."""
     return attr.IntegratedGradients(_known(question)).attribute(
-        question.x, question.ground, n_steps=PATH_STEPS, internal_batch_size=question.batch_size
+        question.x,
+        question.baseline_input,
+        n_steps=PATH_STEPS,
+        internal_batch_size=question.batch_size,
     )[0]
 
 
 def occlusion(question: Question) -> Tensor:
     """How far the score falls when a window is made blank (Zeiler and Fergus 2014)."""
     channels, *size = question.x.shape[1:]
-    window = question.network.model.space.occluder(size, WINDOWS_ACROSS)
+    window = question.extractor.model.space.occluder(size, WINDOWS_ACROSS)
     return attr.Occlusion(_known(question)).attribute(
         question.x,
         sliding_window_shapes=(channels, *window),
         strides=(channels, *(math.ceil(side / 2) for side in window)),
-        baselines=question.ground,
+        baselines=question.baseline_input,
         perturbations_per_eval=question.batch_size,
     )[0, :1]
 

@@ -8,19 +8,19 @@ import torch
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.analysis.placement import Box
-from cnnviz.ascent.objectives import gradient_of
-from cnnviz.ascent.units import Neuron
+from cnnviz.domains.changes import noting_changes, recorded
+from cnnviz.drawing.figures import Key, Row, sheet
+from cnnviz.drawing.heat import scaled_to_one
 from cnnviz.errors import shape_text
-from cnnviz.media.figures import Key, Row, sheet
-from cnnviz.media.heat import scaled_to_one
-from cnnviz.media.reading import names_of
-from cnnviz.network import hardware
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
+from cnnviz.io.reading import names_of
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.model import Model, require_model
+from cnnviz.models.placement import Box
+from cnnviz.objectives.base import gradient_of
+from cnnviz.objectives.units import Neuron
+from cnnviz.results.base import BaseResult, Entry
 from cnnviz.spaces import Space
-from cnnviz.spaces.framing import noting_changes, recorded
 
 TRIES, NOISE = 8, 0.1
 # Along each axis, the effective field holds this share of the gradient.
@@ -28,7 +28,7 @@ HELD = 0.9
 
 
 @dataclass(repr=False, kw_only=True)
-class Field(Finding):
+class Field(BaseResult):
     unit: str
     space: Space
     input: Tensor
@@ -43,12 +43,12 @@ class Field(Finding):
         could, does = (shape_text(b.stop - b.start for b in box) for box in self._boxes.values())
         cells = [
             (
-                self.space.mark(self.input, self.theoretical),
+                self.space.renderer.mark(self.input, self.theoretical),
                 f"theoretical: {could}\nall it can see",
             ),
             (entry.picture, "influence\nthe size of its gradient"),
             (
-                self.space.mark(self.input, self.effective),
+                self.space.renderer.mark(self.input, self.effective),
                 f"effective: {does}\n{HELD:.0%} of the influence on each axis",
             ),
         ]
@@ -56,7 +56,7 @@ class Field(Finding):
         return sheet(title, [Row(cells)], inches=2.6, key=Key("share of the greatest influence"))
 
     def entries(self) -> Iterator[Entry]:
-        picture = self.space.overlay(self.input, scaled_to_one(self.influence, 0.002))
+        picture = self.space.renderer.overlay(self.input, scaled_to_one(self.influence, 0.002))
         boxes = {name: [[b.start, b.stop] for b in box] for name, box in self._boxes.items()}
         yield Entry(self.unit, picture, self.influence.sum().item(), self.influence, boxes)
 
@@ -83,9 +83,13 @@ def receptive_field(
         generator = torch.Generator().manual_seed(seed % 2**63)
         with noting_changes() as changes:
             is_noise = image is None
-            x = space.random(space.size, generator) if is_noise else space.read(image, space.size)
+            x = (
+                space.random(space.size, generator)
+                if is_noise
+                else space.reader.read(image, space.size)
+            )
         is_cut = model.graph.cuts_gradient
-        network = Network(model, [layer.name], device, "fp32", simplify=is_cut)
+        extractor = Extractor(model, [layer.name], device, "fp32", simplify=is_cut)
         influence = torch.zeros(space.size)
         for _ in range(TRIES):
             free = (
@@ -93,14 +97,14 @@ def receptive_field(
                 .to(device)[None]
                 .requires_grad_()
             )
-            column = bound.column(network(free)[layer.name])[:, bound.index]
+            column = bound.column(extractor(free)[layer.name])[:, bound.index]
             # Random signs keep the neurons' gradients from cancelling in the same way each time.
             signs = torch.randn(column.shape, generator=generator).sign().to(device)
             influence += gradient_of(column * signs, free)[0].abs().sum(0).cpu()
     where = f" at {','.join(map(str, position))}" if position else ""
     theoretical = layer.field_box(position, space.size)
     return Field(
-        settings={"method": "field", **network.settings(space.size), **names_of(image=image)}
+        settings={"method": "field", **extractor.settings(space.size), **names_of(image=image)}
         | recorded(changes),
         unit=units[0] if len(units) == 1 else f"{layer.name}{where}",
         space=space,

@@ -9,24 +9,24 @@ from matplotlib.figure import Figure
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.analysis.finding import Entry, Finding
-from cnnviz.analysis.placement import upright
-from cnnviz.ascent.units import Filter, Indices
+from cnnviz.drawing.figures import Key, in_rows, sheet
+from cnnviz.drawing.heat import coloured, scaled_to_one
+from cnnviz.drawing.sketches import mosaic
 from cnnviz.errors import Error, require, shape_text
-from cnnviz.media.figures import Key, in_rows, sheet
-from cnnviz.media.heat import coloured, scaled_to_one
-from cnnviz.media.pixels import to_picture
-from cnnviz.media.sketches import mosaic
-from cnnviz.network import hardware
-from cnnviz.network.layers import Layer
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.tracing import Node, record
+from cnnviz.io.pixels import to_picture
+from cnnviz.models import hardware
+from cnnviz.models.graph.tracing import Node, record
+from cnnviz.models.layers import Layer
+from cnnviz.models.model import Model, require_model
+from cnnviz.models.placement import upright
+from cnnviz.objectives.units import Filter, Indices
+from cnnviz.results.base import BaseResult, Entry
 
 MOST_FILTERS, MOST_DEEP_FILTERS, MOST_INPUTS = 128, 32, 64
 
 
 @dataclass(repr=False, kw_only=True)
-class Kernels(Finding):
+class Kernels(BaseResult):
     layer: str
     filters: list[int]
     #: (filters, input channels, *kernel), as the layer applies them.
@@ -118,12 +118,12 @@ def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> 
 
 def _in_users_colours(model: Model, layer: Layer, weights: Tensor) -> Tensor:
     """A forward may swap, mix or turn its input first, so this measures what reaches the layer."""
-    plain, given = model.snapshot(hardware.CPU), list[Tensor]()
-    convolution = plain.module.get_submodule(layer.site.module)
+    hooked, given = model.snapshot(hardware.CPU), list[Tensor]()
+    convolution = hooked.module.get_submodule(layer.site.module)
     probe = model.normalized_probe(model.graph.batch_limits[0], model.space.size, hardware.CPU)
     with convolution.register_forward_pre_hook(lambda _, x: given.append(x[0].mean((0, 2, 3)))):
         for nudge in torch.eye(4)[:, 1:]:
-            plain.read(probe + nudge.view(3, 1, 1), [layer.site])
+            hooked.read(probe + nudge.view(3, 1, 1), [layer.site])
     before, *after = given[layer.site.call :: layer.site.call + 1]
     mixing = torch.stack(after, 1) - before[:, None]
     # A channel's gain is no part of its colour, as the model's std is not.

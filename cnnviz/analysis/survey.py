@@ -10,12 +10,12 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.analysis.placement import Box, box_around, sees_input
-from cnnviz.ascent.objectives import Activations, Objective
-from cnnviz.ascent.ranking import Leaders
-from cnnviz.network.prepared import Network
-from cnnviz.spaces.items import Item
-from cnnviz.spaces.streaming import Stream
+from cnnviz.analysis.ranking import TopK
+from cnnviz.domains.datasets.items import Item
+from cnnviz.domains.datasets.streaming import Stream
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.placement import Box, box_around, sees_input
+from cnnviz.objectives.base import Activations, Objective
 
 BINS = 96
 
@@ -54,7 +54,7 @@ class Survey:
     def __init__(self, objective: Objective, units: int, count: int, device: torch.device) -> None:
         self.objective, self.units = objective, units
         self._everyone = objective.select(range(units), device)
-        self.most, self.least = Leaders(count, units), Leaders(count, units)
+        self.most, self.least = TopK(count, units), TopK(count, units)
         self.histograms = Histograms()
 
     def add(self, items: Sequence[Item], activations: Activations) -> None:
@@ -75,7 +75,7 @@ class Example:
 
 
 def examples(
-    network: Network, stream: Stream, wanted: Iterable[tuple[Tag, Objective, int, Item, int]]
+    extractor: Extractor, stream: Stream, wanted: Iterable[tuple[Tag, Objective, int, Item, int]]
 ) -> Iterator[tuple[Tag, Example]]:
     """Reads each input once more, for all the units that want it.
 
@@ -84,10 +84,10 @@ def examples(
     wishes = defaultdict(list)
     for tag, objective, unit, item, sign in wanted:
         wishes[item].append((tag, objective, unit, sign))
-    space, layers, device = stream.space, network.layers_at(stream.size), network.device
-    for items, x in stream.batches(network.capacity(stream.size), iter(wishes)):
+    space, layers, device = stream.space, extractor.layers_at(stream.size), extractor.device
+    for items, x in stream.batches(extractor.capacity(stream.size), iter(wishes)):
         with torch.no_grad():
-            seen = network.exact(x.to(device))
+            seen = extractor.exact(x.to(device))
         for row, item in enumerate(items):
             own = Activations({k: v[row, None] for k, v in seen.items()}, x[row, None].to(device))
             for tag, objective, unit, sign in wishes[item]:
@@ -99,5 +99,5 @@ def examples(
                     box = box_around(
                         layer, int(amounts.nan_to_num(-torch.inf).argmax()), stream.size
                     )
-                picture = space.draw_part(space.finish(x[row]), box)
+                picture = space.renderer.draw_part(space.finish(x[row]), box)
                 yield tag, Example(item.name, one.score(own).item(), box, picture)

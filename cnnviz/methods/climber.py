@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from cnnviz.ascent.blend import Blend
-from cnnviz.ascent.job import Job
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.objectives import Activations, Objective, gradient_of
-from cnnviz.ascent.priors import Likeness, Prior, profile
-from cnnviz.ascent.result import Outcome
-from cnnviz.canvas.dice import Dice
 from cnnviz.methods.cropping import Crop
 from cnnviz.methods.recipes import Recipe
 from cnnviz.methods.starts import Start
+from cnnviz.objectives.base import Activations, Objective, gradient_of
+from cnnviz.objectives.blend import Blend
+from cnnviz.objectives.priors import Diversity, Prior, profile
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.run import Job
+from cnnviz.results.result import Outcome
+from cnnviz.tensors.rng import SampleRNG
 
 # A class's picture falls apart sooner than a texture does.
 UNLIKENESS, UNLIKENESS_OF_WHOLES = 0.6, 0.42
@@ -76,14 +76,14 @@ class Climber:
         # The pictures of a blend share their start and views, so that each leads to the next.
         is_blend = any(isinstance(term, Blend) for _, term in crop.objective.terms)
         streams = [f"blend {variant}"] * len(batch) if is_blend else names
-        dice = Dice(self.seed, streams, job.network.device)
-        objective = crop.objective.select(batch, dice.device)
-        whole, mask = self.start.batch(batch, dice), crop.mask(self.start.mask, dice.device)
+        rng = SampleRNG(self.seed, streams, job.network.device)
+        objective = crop.objective.select(batch, rng.device)
+        whole, mask = self.start.batch(batch, rng), crop.mask(self.start.mask, rng.device)
         if self.recipe.search:
             whole = self.recipe.search.for_batch(objective).playable(whole)
         stages = self._stages(objective, batch, fallback)
         window = whole[:, :, *crop.window]
-        outcomes = job.climb(objective.without_penalties(), names, stages, window, dice, mask)
+        outcomes = job.climb(objective.without_penalties(), names, stages, window, rng, mask)
         whole = space.valid(whole).cpu()
         for row, outcome in enumerate(outcomes):
             outcome.alive = outcome.alive or self._is_alive_unmoved(
@@ -104,7 +104,7 @@ class Climber:
 
     def _is_alive_unmoved(self, outcome: Outcome, unit: int, start: Tensor) -> bool:
         """A search may start at the best there is, and a ReLU hides a push from zero to below."""
-        if not (self.recipe.search or self.recipe.steering.opens_last):
+        if not (self.recipe.search or self.recipe.steering.straight_through):
             return False
         if self.recipe.search and outcome.history.min() < outcome.history.max():
             return True
@@ -121,4 +121,4 @@ class Climber:
             for name in self.compared
         }
         weight = UNLIKENESS_OF_WHOLES if self.recipe.guidance.shortcuts else UNLIKENESS
-        return [(weight, Likeness(targets))]
+        return [(weight, Diversity(targets))]

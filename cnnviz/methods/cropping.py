@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from cnnviz.ascent.objectives import Objective, Sum
-from cnnviz.ascent.units import Neuron
-from cnnviz.canvas.dice import Dice
 from cnnviz.errors import Error
-from cnnviz.network.prepared import Network
+from cnnviz.models.extractor import Extractor
+from cnnviz.objectives.base import Objective, Sum
+from cnnviz.objectives.units import Neuron
+from cnnviz.tensors.rng import SampleRNG
 
 Box = tuple[slice, ...]
 
@@ -45,15 +45,15 @@ class Crop:
         return (mask if whole is None else mask * whole[:, *self.window]).to(device)
 
 
-def plan_crop(objective: Objective, network: Network, size: Sequence[int]) -> Crop:
+def plan_crop(objective: Objective, extractor: Extractor, size: Sequence[int]) -> Crop:
     """Crops for neurons at one position of one layer, once a probe shows that it is exact."""
     everything = tuple(slice(0, extent) for extent in size)
     no_crop = Crop(objective, everything, everything)
-    layers = network.layers_at(size)
+    layers = extractor.layers_at(size)
     readers = [term for _, term in objective.terms if term.layers]
     neurons = [term for term in readers if isinstance(term, Neuron)]
     places = {(each.layer, each.position(layers[each.layer].size)) for each in neurons}
-    if len(places) != 1 or len(neurons) != len(readers) or not network.model.space.is_resizable:
+    if len(places) != 1 or len(neurons) != len(readers) or not extractor.model.space.is_resizable:
         return no_crop
     ((name, position),) = places
     layer = layers[name]
@@ -65,7 +65,7 @@ def plan_crop(objective: Objective, network: Network, size: Sequence[int]) -> Cr
         return no_crop
     uncut = Crop(objective, everything, field)
     if not layer.is_aligned:
-        return uncut if _is_exact(uncut, objective, network, size) else no_crop
+        return uncut if _is_exact(uncut, objective, extractor, size) else no_crop
     window = tuple(map(_window, field, layer.strides, position, size))
     cut = [side.start // stride for side, stride in zip(window, layer.strides, strict=True)]
     at = [whole - lost for whole, lost in zip(position, cut, strict=True)]
@@ -76,7 +76,9 @@ def plan_crop(objective: Objective, network: Network, size: Sequence[int]) -> Cr
         )
     )
     candidates = (Crop(moved, window, field), uncut)
-    return next((crop for crop in candidates if _is_exact(crop, objective, network, size)), no_crop)
+    return next(
+        (crop for crop in candidates if _is_exact(crop, objective, extractor, size)), no_crop
+    )
 
 
 def _window(field: slice, stride: int, position: int, extent: int) -> slice:
@@ -86,20 +88,20 @@ def _window(field: slice, stride: int, position: int, extent: int) -> slice:
     return slice(before, extent - after)
 
 
-def _is_exact(crop: Crop, objective: Objective, network: Network, size: Sequence[int]) -> bool:
+def _is_exact(crop: Crop, objective: Objective, extractor: Extractor, size: Sequence[int]) -> bool:
     """Whether the position's channels are unchanged by the crop and by all outside the field."""
-    dice = Dice(0, ["whole", "other"], network.device)
-    whole, other = dice.uniform(1, network.model.space.channels, *size).abs()
+    rng = SampleRNG(0, ["whole", "other"], extractor.device)
+    whole, other = rng.uniform(1, extractor.model.space.channels, *size).abs()
     other[:, :, *crop.field] = whole[:, :, *crop.field]
     try:
         with torch.no_grad():
-            expected = _at_position(objective, network, whole)
-            actual = _at_position(crop.objective, network, other[:, :, *crop.window])
+            expected = _at_position(objective, extractor, whole)
+            actual = _at_position(crop.objective, extractor, other[:, :, *crop.window])
     except (Error, RuntimeError):
         return False
     return bool((actual - expected).abs().max() <= 1e-3 * expected.abs().max())
 
 
-def _at_position(objective: Objective, network: Network, x: Tensor) -> Tensor:
+def _at_position(objective: Objective, extractor: Extractor, x: Tensor) -> Tensor:
     neuron = next(term for _, term in objective.terms if isinstance(term, Neuron))
-    return neuron.column(network.exact(x)[neuron.layer])
+    return neuron.column(extractor.exact(x)[neuron.layer])

@@ -6,17 +6,17 @@ from pathlib import Path
 
 from PIL.Image import Image as Picture
 
-from cnnviz.ascent.result import Result
-from cnnviz.ascent.units import Class, Filter, Neuron
-from cnnviz.media import outputs, writing
-from cnnviz.media.grid import grid
+from cnnviz.drawing.grid import grid
+from cnnviz.io import outputs, writing
 from cnnviz.methods.fool import percent, top_predictions
 from cnnviz.methods.maximize import maximize
-from cnnviz.network.hardware import CPU, isolated
-from cnnviz.network.layers import LOGITS
-from cnnviz.network.loading import load
-from cnnviz.network.model import Model
-from cnnviz.network.prepared import Network
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.hardware import CPU, isolated
+from cnnviz.models.layers import LOGITS
+from cnnviz.models.loading.load import load
+from cnnviz.models.model import Model
+from cnnviz.objectives.units import Class, Filter, Neuron
+from cnnviz.results.result import Result
 
 #: The constraints of the last three steps. Only the first two depart from the defaults.
 CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "default": {}}
@@ -34,7 +34,7 @@ def demo(folder: str | os.PathLike[str] = "demo", *, seed: int = 0) -> list[Path
 
 
 def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
-    network = Network(model, [LOGITS], CPU)
+    extractor = Extractor(model, [LOGITS], CPU)
 
     def units(result: Result, title: str) -> Picture:
         names = [unit.partition(" ")[2] for unit in result.units]
@@ -43,7 +43,7 @@ def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
 
     def classes(step: str, title: str) -> Picture:
         result = maximize(model, Class(), seed=seed, **CLASS_STEPS[step])  # type: ignore[arg-type]
-        verdicts = (top_predictions(network, x[None])[0] for x in result.inputs)
+        verdicts = (top_predictions(extractor, x[None])[0] for x in result.inputs)
         captions = [
             f"class {digit}\nread as {name}, {percent(chance)}"
             for digit, (name, chance) in enumerate(verdicts)

@@ -9,23 +9,23 @@ from typing import Any
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.ascent.amplification import Amplified, damping_for, guide_features
-from cnnviz.ascent.job import Job
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.optimizers import Gradient
-from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.units import Class, Filter, Indices
-from cnnviz.canvas.resampling import resized, zoomed
 from cnnviz.errors import require, require_count
-from cnnviz.media.colour import with_palette
-from cnnviz.media.reading import PictureLike, names_of
+from cnnviz.io.colour import with_palette
+from cnnviz.io.reading import PictureLike, names_of
 from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
-from cnnviz.methods.sizing import scaled
-from cnnviz.network import hardware, trunk
-from cnnviz.network.layers import LOGITS
-from cnnviz.network.model import Model
-from cnnviz.network.steering import Steering
+from cnnviz.models import hardware, trunk
+from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.layers import LOGITS
+from cnnviz.models.model import Model
+from cnnviz.objectives.dream import DreamObjective, damping_for, guide_features
+from cnnviz.objectives.units import Class, Filter, Indices
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.optimizers import Gradient
+from cnnviz.optim.run import Job
+from cnnviz.results.result import Outcome, Result
+from cnnviz.tensors.resampling import resized, zoomed
+from cnnviz.tensors.sizing import scaled
 
 STEPS_PER_OCTAVE = {"draft": 5, "standard": 12, "best": 30}
 OCTAVE = 1.5
@@ -103,7 +103,7 @@ class Dreamer(PhotoMethod):
         return units.bind(self.model, self._device).index.to(self._device)
 
     def _guide_features(self, guide: PictureLike) -> dict[str, Tensor]:
-        picture = self.space.picture(guide)
+        picture = self.space.reader.picture(guide)
         maps = self._glance(self._pixels(picture, self._glance_size(picture.size[::-1])))
         return {name: guide_features(output) for name, output in maps.items()}
 
@@ -146,7 +146,7 @@ class Dreamer(PhotoMethod):
         self,
         job: Job,
         photo: Photo,
-        objective: Amplified,
+        objective: DreamObjective,
         sizes: Sequence[Sequence[int]],
         frame: Outcome,
     ) -> Iterator[Picture]:
@@ -163,12 +163,12 @@ class Dreamer(PhotoMethod):
         count = self.octaves or max(2, 1 + round(math.log(max(size) / coarsest, OCTAVE)))
         return self._scales(size, [OCTAVE**-down for down in reversed(range(count))])
 
-    def _objective(self, sample: Tensor, size: Sequence[int]) -> Amplified:
+    def _objective(self, sample: Tensor, size: Sequence[int]) -> DreamObjective:
         """Each of several layers is scaled by its score on the sample, so that all have a say."""
         seen = self._glance(sample)
         damping = {name: damping_for(output) for name, output in seen.items()}
         head = None if self.classes is None else self.model.head
-        plain = Amplified(
+        plain = DreamObjective(
             self.tiling, {}, sample[0, 0].numel(), self._channels, self._guide, damping, head
         )
         weights = dict(self._weights)
@@ -178,7 +178,7 @@ class Dreamer(PhotoMethod):
         return replace(plain, weights=weights, pixels=math.prod(size))
 
     def _stages(
-        self, objective: Amplified, sizes: Sequence[Sequence[int]], steps: int
+        self, objective: DreamObjective, sizes: Sequence[Sequence[int]], steps: int
     ) -> Iterator[Stage]:
         # Every octave paints over the last, so many at full strength would bury the photo.
         rate = RATE * self.strength * min(1.0, FULL_STRENGTH_OCTAVES / len(sizes))
@@ -191,7 +191,7 @@ class Dreamer(PhotoMethod):
                 Gradient(rate),
                 self._constraints,
                 size=size,
-                steering=Steering(SOFTNESS, leak),
+                steering=BackwardRules(SOFTNESS, leak),
                 is_photo=True,
             )
 

@@ -3,29 +3,29 @@
 import math
 from collections.abc import Mapping
 
-from cnnviz.ascent.tiles import Tiling, Windows
-from cnnviz.network import hardware
-from cnnviz.network.layers import Layer
-from cnnviz.network.prepared import Network
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import Layer
+from cnnviz.objectives.tiles import Tiling, Windows
 
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 
 
-def tiling_for(network: Network, side: int | None, halo: int, cpu_bytes: float) -> Tiling:
+def tiling_for(extractor: Extractor, side: int | None, halo: int, cpu_bytes: float) -> Tiling:
     """Without a `side`, a tile's activations take `cpu_bytes`, or a share of an accelerator."""
-    own, layers = network.model.space.size, network.layers
+    own, layers = extractor.model.space.size, extractor.layers
     windows = Windows(layers, max(own), least=min(own), size=own)
     has_maps = any(layer.strides for layer in layers.values())
-    if not (_are_aligned(layers) and (has_maps or network.takes([2 * n for n in own]))):
+    if not (_are_aligned(layers) and (has_maps or extractor.takes([2 * n for n in own]))):
         return windows
-    least = next((n for n in SIDES_TO_TRY if network.takes((n, n))), max(own))
+    least = next((n for n in SIDES_TO_TRY if extractor.takes((n, n))), max(own))
     # Tiles come in any size, and some models take only multiples of their stride.
     larger = [extent + least + 1 for extent in own]
-    if not (network.takes(larger) and _are_aligned(network.layers_at(larger))):
+    if not (extractor.takes(larger) and _are_aligned(extractor.layers_at(larger))):
         return windows
-    device = network.device
+    device = extractor.device
     budget = min(hardware.free_bytes(device) / 8, cpu_bytes if device.type == "cpu" else math.inf)
-    side = side or round(math.sqrt(budget / network.bytes_for((1, 1))))
+    side = side or round(math.sqrt(budget / extractor.bytes_for((1, 1))))
     return Tiling(layers, max(side, least), least, halo)
 
 

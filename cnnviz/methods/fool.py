@@ -11,23 +11,23 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.job import Job, ProgressCallback
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.objectives import Activations, Objective
-from cnnviz.ascent.optimizers import Gradient
-from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.units import Class, Indices
-from cnnviz.canvas.dice import Dice
+from cnnviz.domains.changes import noting_changes, recorded
+from cnnviz.domains.discrete import require_continuous
 from cnnviz.errors import require, require_count
-from cnnviz.media import writing
-from cnnviz.media.reading import names_of, require_eight_bits_do
+from cnnviz.io import writing
+from cnnviz.io.reading import names_of, require_eight_bits_do
+from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.effort import shares
-from cnnviz.network import hardware
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
-from cnnviz.spaces.discrete import require_continuous
-from cnnviz.spaces.framing import noting_changes, recorded
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.model import Model, require_model
+from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.units import Class, Indices
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.optimizers import Gradient
+from cnnviz.optim.run import Job, ProgressCallback
+from cnnviz.results.result import Outcome, Result
+from cnnviz.tensors.rng import SampleRNG
 
 LEVEL = 1 / 255
 # In log odds, so that another machine's rounding cannot undo the result.
@@ -72,9 +72,9 @@ class Fooling(Result):
             verdict = "after: fooled" if details["fooled"] else "after: NOT fooled"
             size = f"at most {details['largest_change'] * 255:.3g}/255"
             cells += [
-                (space.draw(before), "before" + listed(details["top_before"])),
-                (space.draw(outcome.input), verdict + listed(details["top"])),
-                (space.draw(space.finish(magnified)), f"change, magnified\n{size}"),
+                (space.renderer.draw(before), "before" + listed(details["top_before"])),
+                (space.renderer.draw(outcome.input), verdict + listed(details["top"])),
+                (space.renderer.draw(space.finish(magnified)), f"change, magnified\n{size}"),
             ]
         return cells
 
@@ -117,12 +117,12 @@ def fool(
         )
         units = logit.units(model)
         with noting_changes() as changes:
-            photo = None if image is None else space.read(image, space.size)
+            photo = None if image is None else space.reader.read(image, space.size)
         if photo is not None and not (rounded := space.valid(photo)).allclose(photo):
             require_eight_bits_do(photo, image)
             changes.append("rounded to 8 bits")
             photo = rounded
-        network = Network(model, logit.layers, device, precision)
+        network = Extractor(model, logit.layers, device, precision)
         settings = {
             "method": "fool",
             **network.settings(space.size),
@@ -136,16 +136,22 @@ def fool(
         )
         with job.until_interrupted():
             for sample, unit in enumerate(units):
-                dice, one = Dice(seed, [unit], device), logit.select([sample], device)
-                noise = space.valid(dice.uniform(*space.shape) * 0.3 + 0.5)
+                rng, one = SampleRNG(seed, [unit], device), logit.select([sample], device)
+                noise = space.valid(rng.uniform(*space.shape) * 0.3 + 0.5)
                 start = noise if photo is None else photo[None].to(device)
-                result.outcomes.append(_fooled(job, one, unit, start, dice, epsilon, confidence))
+                result.outcomes.append(_fooled(job, one, unit, start, rng, epsilon, confidence))
                 result.before.append(space.finish(start[0]).cpu())
     return job.concluded(result)
 
 
 def _fooled(
-    job: Job, logit: Class, unit: str, start: Tensor, dice: Dice, epsilon: float, confidence: float
+    job: Job,
+    logit: Class,
+    unit: str,
+    start: Tensor,
+    rng: SampleRNG,
+    epsilon: float,
+    confidence: float,
 ) -> Outcome:
     model, latest, taken = job.network.model, start, itertools.count()
     is_fooled = start.new_zeros((), dtype=torch.bool)
@@ -168,7 +174,7 @@ def _fooled(
 
     stages = _widening(odds, job.steps, epsilon, Constraints(transforms=[as_saved]))
     stages = [] if sure(start) else stages
-    (outcome,) = job.climb(logit, [unit], stages, start, dice, until=sure, finish=lambda _: latest)
+    (outcome,) = job.climb(logit, [unit], stages, start, rng, until=sure, finish=lambda _: latest)
     reached = probability(latest).item()
     outcome.details = {
         "fooled": reached > confidence,
@@ -194,7 +200,7 @@ def _widening(odds: Objective, steps: int, epsilon: float, rules: Constraints) -
     ]
 
 
-def top_predictions(network: Network, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
+def top_predictions(network: Extractor, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
     """The likeliest classes for a batch of one, with their probabilities."""
     with torch.no_grad():
         ((layer, output),) = network.exact(x).items()

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cnnviz.ascent.priors import Distributions, Prior, Statistics, sorted_values
 from cnnviz.errors import require_within
-from cnnviz.network import trunk
-from cnnviz.network.layers import Layer
-from cnnviz.network.model import Model
-from cnnviz.network.prepared import Network
+from cnnviz.models import trunk
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import Layer
+from cnnviz.models.model import Model
+from cnnviz.objectives.priors import Distributions, Prior, Statistics, sorted_values
 
 # Later layers' statistics belong to the whole data set, and fight the class.
 EARLY_SHARE, MOST_NORMS = 0.45, 10
@@ -26,7 +26,7 @@ class Guidance:
 
     #: The first stage is smaller than the result by this share of its side.
     coarse: float = 0.0
-    #: See `Steering`.
+    #: See `BackwardRules`.
     shortcuts: float = 0.0
     focus: float = 0.0
     #: The weight of matching the statistics in the model's batch-norms, or of the user's pictures.
@@ -85,7 +85,7 @@ class Taps:
     def names(self) -> list[str]:
         return [*filter(None, [self.last_map]), *self.norms, *self.features, *self.compared]
 
-    def priors(self, network: Network, weight: float, examples: Tensor | None) -> list[Prior]:
+    def priors(self, network: Extractor, weight: float, examples: Tensor | None) -> list[Prior]:
         if self.features and examples is not None:
             totals = dict.fromkeys(self.features, torch.zeros(()))
             with torch.no_grad():

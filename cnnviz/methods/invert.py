@@ -9,27 +9,27 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.job import Job, ProgressCallback
-from cnnviz.ascent.objectives import Activations, Objective
-from cnnviz.ascent.result import Result
-from cnnviz.canvas.dice import Dice
-from cnnviz.canvas.resampling import resized
+from cnnviz.domains.changes import noting_changes, recorded
+from cnnviz.domains.discrete import require_continuous
 from cnnviz.errors import require
-from cnnviz.media.reading import name_of, names_of
+from cnnviz.io.reading import name_of, names_of
+from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.effort import steps_for
 from cnnviz.methods.guidance import Guidance, Taps
 from cnnviz.methods.phases import PHASES
 from cnnviz.methods.recipes import Recipe
-from cnnviz.methods.sizing import Size, resolve_size
 from cnnviz.methods.starts import Start
-from cnnviz.network import hardware, trunk
-from cnnviz.network.layers import Layer
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
-from cnnviz.network.steering import Steering
-from cnnviz.spaces.discrete import require_continuous
-from cnnviz.spaces.framing import noting_changes, recorded
+from cnnviz.models import hardware, trunk
+from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import Layer
+from cnnviz.models.model import Model, require_model
+from cnnviz.objectives.base import Activations, Objective
+from cnnviz.optim.run import Job, ProgressCallback
+from cnnviz.results.result import Result
+from cnnviz.tensors.resampling import resized
+from cnnviz.tensors.rng import SampleRNG
+from cnnviz.tensors.sizing import Size, resolve_size
 
 STEPS = {"draft": 60, "standard": 200, "best": 600}
 # A late layer leaves so much open that it needs the help that a class does.
@@ -60,7 +60,7 @@ class Inversion(Result):
     original: Tensor = field(default_factory=lambda: torch.empty(0))
 
     def cells(self) -> list[tuple[Picture, str]]:
-        return [(self.space.draw(self.original), "original"), *super().cells()]
+        return [(self.space.renderer.draw(self.original), "original"), *super().cells()]
 
 
 def invert(
@@ -88,13 +88,13 @@ def invert(
     layers = [model.layer(name) for name in ([layer] if isinstance(layer, str) else layer)]
     require(layers, "Name a layer to rebuild the input from.")
     steps = steps_for(quality, steps, STEPS)
-    size = space.size if size is None else resolve_size(size, space.size_of(image))
+    size = space.size if size is None else resolve_size(size, space.reader.size_of(image))
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, seed):
         deepest = max(layers, key=lambda each: each.footprint).name
-        Network(model, [deepest], device, simplify=False).require_room(size)
+        Extractor(model, [deepest], device, simplify=False).require_room(size)
         with noting_changes() as changes:
-            original = space.read(image, size)[None].to(device)
+            original = space.reader.read(image, size)[None].to(device)
         plans = [_plan(model, each, original, steps, precision, constraints) for each in layers]
         settings = {
             "method": "invert",
@@ -105,14 +105,16 @@ def invert(
         }
         job = Job(plans[0].network, settings, steps, steps * len(layers), progress)
         if frames:
-            job.draw_frame = lambda x: space.draw(space.finish(resized(x[None], size)[0]).cpu())
+            job.draw_frame = lambda x: space.renderer.draw(
+                space.finish(resized(x[None], size)[0]).cpu()
+            )
         result = Inversion([], space, settings, original=space.finish(original[0]).cpu())
         with job.until_interrupted():
             for job.network, objective, recipe in plans:
-                dice = Dice(seed, [objective.layer], device)
+                rng = SampleRNG(seed, [objective.layer], device)
                 unit = f"{Path(name_of(image)).stem} from {objective.layer}"
-                start = Start(space, size).batch([0], dice)
-                (outcome,) = job.climb(objective, [unit], recipe.stages(objective), start, dice)
+                start = Start(space, size).batch([0], rng)
+                (outcome,) = job.climb(objective, [unit], recipe.stages(objective), start, rng)
                 outcome.input = space.finish(outcome.input)
                 outcome.details = {"layer": objective.layer, "settings": recipe.settings()}
                 result.outcomes.append(outcome)
@@ -120,7 +122,7 @@ def invert(
 
 
 class _Plan(NamedTuple):
-    network: Network
+    network: Extractor
     objective: Resemblance
     recipe: Recipe
 
@@ -129,7 +131,7 @@ def _plan(
     model: Model, layer: Layer, x: Tensor, steps: int, precision: str, options: dict[str, Any]
 ) -> _Plan:
     size, is_late = x.shape[2:], trunk.is_late(model, layer)
-    usual = model.space.constraints(size, "texture")
+    usual = model.space.preset(size, "texture")
     defaults: dict[str, Any] = {"canvas": usual.get("canvas", "pixel")}
     if "jitter" in usual:
         # A view may move by a fraction of the layer's stride, which the layer can barely tell.
@@ -140,7 +142,7 @@ def _plan(
     rules = Constraints.chosen(defaults, options)
     guidance = Guidance() if options.get("raw") else LATE if is_late and rules.contrast else EARLY
     taps = Taps.chosen(model, [layer], guidance, like=False, diverse=False)
-    network = Network(model, [layer.name, *taps.names], x.device, precision)
+    network = Extractor(model, [layer.name, *taps.names], x.device, precision)
     network.layers_at(size)
     with torch.no_grad():
         target = network.exact(x)[layer.name]
@@ -157,7 +159,7 @@ def _plan(
         for phase in PHASES[rules.canvas]
     ]
     # In a sparse layer, the units that should fire are nearly all shut at the start.
-    steering = Steering(opens_last=True)
+    steering = BackwardRules(straight_through=True)
     priors = taps.priors(network, guidance.statistics, None)
     recipe = Recipe(steps, rules, guidance, phases, {}, size, steering=steering, priors=priors)
     return _Plan(network, Resemblance(layer.name, target), recipe)

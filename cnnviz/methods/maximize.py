@@ -12,29 +12,29 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.ascent.blend import Blend
-from cnnviz.ascent.job import FRAMES, Job
-from cnnviz.ascent.objectives import Objective, ScoreFunction, Sum, as_objective
-from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.units import Class
-from cnnviz.canvas.resampling import resized
+from cnnviz.domains.changes import noting_changes, recorded
+from cnnviz.domains.datasets.streaming import Stream
 from cnnviz.errors import require, require_count
-from cnnviz.media.pixels import to_picture
+from cnnviz.io.pixels import to_picture
 from cnnviz.methods import guidance
 from cnnviz.methods.climber import Climber
 from cnnviz.methods.cropping import plan_crop
 from cnnviz.methods.effort import steps_for
 from cnnviz.methods.method import Method
 from cnnviz.methods.request import Request
-from cnnviz.methods.sizing import resolve_size
 from cnnviz.methods.starts import Start, sources_in
 from cnnviz.methods.trust import Examiner
-from cnnviz.network import hardware
-from cnnviz.network.model import Model, require_model
-from cnnviz.network.prepared import Network
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.model import Model, require_model
+from cnnviz.objectives.base import Objective, ScoreFunction, Sum, as_objective
+from cnnviz.objectives.blend import Blend
+from cnnviz.objectives.units import Class
+from cnnviz.optim.run import FRAMES, Job
+from cnnviz.results.result import Outcome, Result
 from cnnviz.spaces import Image
-from cnnviz.spaces.framing import noting_changes, recorded
-from cnnviz.spaces.streaming import Stream
+from cnnviz.tensors.resampling import resized
+from cnnviz.tensors.sizing import resolve_size
 
 MOST_EXAMPLES, MOST_VARIANTS, LONGEST_ROW = 48, 100, 10
 TRIAL_STEPS = 6
@@ -88,7 +88,7 @@ class Maximizer(Method):
             self._size = space.size
             if self.size is not None:
                 self._size = resolve_size(
-                    self.size, space.size_of(sources[0]) if sources else space.size
+                    self.size, space.reader.size_of(sources[0]) if sources else space.size
                 )
             self._real, self._examples = (
                 None if each is None else Stream(each, space, self._size)
@@ -180,7 +180,7 @@ class Maximizer(Method):
         taps = guidance.Taps.chosen(
             self.model, request.layers, request.guidance, like, self._variants > 1
         )
-        self.network = Network(
+        self.network = Extractor(
             self.model, [*climbed.layers, *taps.names], self._device, self.precision
         )
         self.network.require_room(self._size)
@@ -200,7 +200,7 @@ class Maximizer(Method):
             **self._effort(self._recipe.steps),
             **{name: value for name, value in ways.items() if value != getattr(Maximizer, name)},
             **{
-                name: self._space.name_of(each)
+                name: self._space.reader.name_of(each)
                 for name in ("start", "mask", "accentuate")
                 if (each := getattr(self, name)) is not None
             },
@@ -211,7 +211,7 @@ class Maximizer(Method):
 
     def _frame(self, x: Tensor) -> Picture:
         full = self._space.finish(resized(x[None], self._crop.window_size)[0]).cpu()
-        return self._space.draw_part(full, self._crop.field_in_window)
+        return self._space.renderer.draw_part(full, self._crop.field_in_window)
 
     def _signed(self, outcome: Outcome) -> Outcome:
         """Scores are the unit's own, whichever way it was pushed."""
@@ -224,11 +224,16 @@ class Maximizer(Method):
         best = examiner.best_real(self._real, len(self.units)) if self._real and found else None
         for unit, outcome in found:
             value = self._space.finish(outcome.input)
-            outcome.details |= self._space.describe(value)
+            outcome.details |= self._space.renderer.describe(value)
             if isinstance(objective, Class):
                 count = len(objective.head.labels)
-                outcome.picture = self._space.draw_class(value, int(objective.index[unit]), count)
-            if outcome.alive and (saved := self._space.round_trip(outcome.input)) is not None:
+                outcome.picture = self._space.renderer.draw_class(
+                    value, int(objective.index[unit]), count
+                )
+            if (
+                outcome.alive
+                and (saved := self._space.renderer.round_trip(outcome.input)) is not None
+            ):
                 outcome.details["round_trip"] = examiner.survival(unit, [saved[None]], outcome)
             if self.transparent and outcome.alive:
                 alpha = examiner.importance(unit, outcome.input.clone(), outcome.unit)

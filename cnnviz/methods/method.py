@@ -6,10 +6,10 @@ from typing import Any, ClassVar, Self
 
 import torch
 
-from cnnviz.ascent.constraints import require_known
-from cnnviz.ascent.job import ProgressCallback
-from cnnviz.methods.sizing import Size
-from cnnviz.network.model import Model
+from cnnviz.methods.constraints import require_known
+from cnnviz.models.model import Model
+from cnnviz.optim.run import ProgressCallback
+from cnnviz.tensors.sizing import Size
 
 
 @dataclass(kw_only=True)

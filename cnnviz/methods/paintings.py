@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cnnviz.ascent.styles import Moments, Region, Styled
-from cnnviz.ascent.tiles import Read, Tiling
 from cnnviz.errors import require
-from cnnviz.media.reading import PictureLike, name_of
+from cnnviz.io.reading import PictureLike, name_of
+from cnnviz.objectives.style import Moments, Region, StyleLoss
+from cnnviz.objectives.tiles import Read, Tiling
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def as_paintings(given: Paintings) -> list[Painting]:
 def measure_style(
     tiling: Tiling, read: Read, layers: Sequence[str], x: Tensor
 ) -> dict[str, Moments]:
-    survey = Styled(tiling, dict.fromkeys(layers, 1.0), [Region({})], loss="wasserstein")
+    survey = StyleLoss(tiling, dict.fromkeys(layers, 1.0), [Region({})], loss="wasserstein")
     sums = survey.sums(read, x)
     return {name: Moments.of(sums[3 * i : 3 * i + 3]) for i, name in enumerate(layers)}
 

@@ -11,27 +11,27 @@ from PIL.Image import Image as Picture
 from PIL.Image import Resampling
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.job import Job
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.objectives import Objective
-from cnnviz.ascent.result import Outcome, Result
-from cnnviz.ascent.tiles import Tiling
-from cnnviz.canvas.dice import Dice
+from cnnviz.domains.image.framing import covering
+from cnnviz.domains.image.space import Image
+from cnnviz.drawing.grid import legible
 from cnnviz.errors import Error, Interrupted, require, shape_text
-from cnnviz.media.colour import greyed, luminance, with_luminance
-from cnnviz.media.grid import legible
-from cnnviz.media.pixels import to_picture, to_pixels
-from cnnviz.media.reading import PictureLike, name_of, read_selection
+from cnnviz.io.colour import greyed, luminance, with_luminance
+from cnnviz.io.pixels import to_picture, to_pixels
+from cnnviz.io.reading import PictureLike, name_of, read_selection
+from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.fitting import tiling_for
 from cnnviz.methods.method import Method
-from cnnviz.methods.sizing import resolve_size, scaled
 from cnnviz.methods.starts import read_mask
-from cnnviz.network import hardware
-from cnnviz.network.model import require_model
-from cnnviz.network.prepared import Network
-from cnnviz.spaces.framing import covering
-from cnnviz.spaces.image import Image
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.model import require_model
+from cnnviz.objectives.base import Objective
+from cnnviz.objectives.tiles import Tiling
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.run import Job
+from cnnviz.results.result import Outcome, Result
+from cnnviz.tensors.rng import SampleRNG
+from cnnviz.tensors.sizing import resolve_size, scaled
 
 COPIES_OF_PHOTO = 12
 
@@ -82,7 +82,10 @@ class PhotoMethod(Method, ABC):
         if not isinstance(space, Image):
             raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
         self.space = space.preparing("crop", None)  # A photo keeps its own shape.
-        require(not space.invert, f"{self.NAME} gives a photo back as it is, so it cannot invert.")
+        require(
+            not space.reader.invert,
+            f"{self.NAME} gives a photo back as it is, so it cannot invert.",
+        )
         self._constraints = Constraints.chosen(self._defaults(), self.constraints)
         require(
             self._constraints.canvas != "phase",
@@ -125,14 +128,14 @@ class PhotoMethod(Method, ABC):
 
     def _prepare(self, layers: Iterable[str], *, named: bool) -> None:
         """With layers that the user `named`, a photo too small for them is refused."""
-        self.network = Network(self.model, layers, self._device, self.precision)
+        self.network = Extractor(self.model, layers, self._device, self.precision)
         self._named = named
         self.tiling = tiling_for(self.network, self.tile, self.HALO, self.TILE_BYTES)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:
             raise Error(f"{self.NAME} needs a photo.")
-        picture = self.space.picture(source)
+        picture = self.space.reader.picture(source)
         own = picture.size[::-1]
         size = self._size_for(own)
         return Photo(name_of(source), covering(picture, size), own)
@@ -162,7 +165,7 @@ class PhotoMethod(Method, ABC):
         """A batch of one, as the model takes it."""
         if size is not None:
             picture = picture.resize((size[1], size[0]), Resampling.LANCZOS)
-        return self.space.pixels(picture)[None].to(self._device)
+        return self.space.reader.pixels(picture)[None].to(self._device)
 
     def _scales(self, size: Sequence[int], factors: Iterable[float]) -> list[tuple[int, ...]]:
         """The size at each factor, less those too narrow for the layers."""
@@ -184,7 +187,7 @@ class PhotoMethod(Method, ABC):
         job = Job(self.network, settings, steps, steps, self.progress)
         if self.frames:
             shown = legible(photo.picture).size
-            job.draw_frame = lambda x: self.space.draw(x).resize(shown)
+            job.draw_frame = lambda x: self.space.renderer.draw(x).resize(shown)
         return job
 
     def _mask_for(self, size: Sequence[int]) -> Tensor | None:
@@ -207,13 +210,13 @@ class PhotoMethod(Method, ABC):
         """Climbs from `start`, and gives the result the photo's colours and alpha as asked."""
         original = start if original is None else original
         unit = f"{Path(photo.name).stem} {self.NAME}".strip()
-        dice = Dice(self.seed, [self.NAME], self._device)
+        rng = SampleRNG(self.seed, [self.NAME], self._device)
         colour = self.keep_colours and self.space.channels == 3
 
         def finish(x: Tensor) -> Tensor:
             return with_luminance(original, luminance(x)) if colour else x
 
-        (outcome,) = job.climb(objective, [unit], stages, start, dice, mask, finish=finish)
+        (outcome,) = job.climb(objective, [unit], stages, start, rng, mask, finish=finish)
         outcome.details = {"photo": photo.name} if photo.name else {}
         recolour = self.keep_colours and not colour
         outcome.picture = photo.changed(outcome.input, original[0].cpu(), recolour=recolour)

@@ -7,19 +7,19 @@ from typing import Any
 
 from torch import Tensor
 
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.objectives import Objective
-from cnnviz.ascent.optimizers import Adam
-from cnnviz.ascent.priors import Prior
-from cnnviz.ascent.result import Outcome
-from cnnviz.ascent.search import Search
-from cnnviz.canvas.resampling import resized
+from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.effort import shares
 from cnnviz.methods.guidance import Guidance
 from cnnviz.methods.phases import PHASES, Phase
-from cnnviz.methods.sizing import scaled
-from cnnviz.network.steering import TRUE_GRADIENT, Steering
+from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
+from cnnviz.objectives.base import Objective
+from cnnviz.objectives.priors import Prior
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.optimizers import Adam
+from cnnviz.optim.search import Search
+from cnnviz.results.result import Outcome
+from cnnviz.tensors.resampling import resized
+from cnnviz.tensors.sizing import scaled
 
 WAKING_LEAK, SEARCH_SOFTNESS = 0.25, 0.4
 PENALTIES = ("l1", "l2", "tv", "blur")
@@ -37,7 +37,7 @@ class Recipe:
     #: Whether the network can be shown a coarse stage as it is, or only enlarged.
     takes_any_size: bool = False
     #: What neither the phases nor the guidance decide.
-    steering: Steering = TRUE_GRADIENT
+    steering: BackwardRules = TRUE_GRADIENT
     priors: Sequence[Prior] = ()
     examples: Tensor | None = None
     #: For a space of pieces, what takes the place of all the above.
@@ -57,7 +57,7 @@ class Recipe:
         return plain.stages(objective, priors=priors)
 
     def searched(self, objective: Objective, fallback: str | None, search: Search) -> list[Stage]:
-        steering = Steering(SEARCH_SOFTNESS, WAKING_LEAK if fallback else 0)
+        steering = BackwardRules(SEARCH_SOFTNESS, WAKING_LEAK if fallback else 0)
         return [Stage(objective, self.steps, search, self.constraints, steering=steering)]
 
     def settings(self) -> dict[str, Any]:

@@ -8,24 +8,24 @@ from typing import Any
 
 from torch import Tensor
 
-from cnnviz.ascent.blend import Blend
-from cnnviz.ascent.constraints import Constraints
-from cnnviz.ascent.objectives import Objective
-from cnnviz.ascent.search import Search
-from cnnviz.ascent.units import Direction, Filter, Neuron
+from cnnviz.domains.discrete import Discrete
+from cnnviz.domains.space import Subject
 from cnnviz.errors import require
+from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.cropping import Crop
 from cnnviz.methods.guidance import NAMES, Guidance, Taps
 from cnnviz.methods.phases import PHASES, WHOLE_PHASES, Phase
 from cnnviz.methods.recipes import PENALTIES, Recipe
-from cnnviz.methods.sizing import scaled
-from cnnviz.network import trunk
-from cnnviz.network.layers import Layer
-from cnnviz.network.model import Model
-from cnnviz.network.prepared import Network
-from cnnviz.network.steering import Steering
-from cnnviz.spaces.base import Subject
-from cnnviz.spaces.discrete import Discrete
+from cnnviz.models import trunk
+from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import Layer
+from cnnviz.models.model import Model
+from cnnviz.objectives.base import Objective
+from cnnviz.objectives.blend import Blend
+from cnnviz.objectives.units import Direction, Filter, Neuron
+from cnnviz.optim.search import Search
+from cnnviz.tensors.sizing import scaled
 
 STEPS = {"draft": 24, "standard": 120, "best": 400}
 # Most of a whole object's steps are taken at a fraction of the size.
@@ -78,7 +78,7 @@ class Request:
         return SMALL_FIELD_STEPS if self._widest_field <= SMALL_FIELD else STEPS
 
     def recipe(
-        self, network: Network, crop: Crop, taps: Taps, steps: int, examples: Tensor | None
+        self, network: Extractor, crop: Crop, taps: Taps, steps: int, examples: Tensor | None
     ) -> Recipe:
         if isinstance(space := self.model.space, Discrete):
             given = [name for name, value in self.options.items() if value and name != "raw"]
@@ -122,13 +122,13 @@ class Request:
             fallbacks,
             size,
             bool(takes_any_size),
-            Steering(focus_layer=taps.last_map, opens_last=self.minimizes),
+            BackwardRules(focus_layer=taps.last_map, straight_through=self.minimizes),
             taps.priors(network, guidance.statistics, examples),
             examples,
         )
 
     def _defaults(self, size: Sequence[int], subject: Subject) -> dict[str, Any]:
-        defaults = self.model.space.constraints(size, subject)
+        defaults = self.model.space.preset(size, subject)
         if defaults.get("focus") and not trunk.pools_globally(self.model):
             defaults["focus"] = FOCUS_WITHOUT_POOLING
         if defaults.get("flip"):

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cnnviz.ascent.units import rows
-from cnnviz.canvas.dice import Dice
 from cnnviz.errors import require
-from cnnviz.media.colour import greyed
+from cnnviz.io.colour import greyed
+from cnnviz.objectives.units import rows
 from cnnviz.spaces import Space
+from cnnviz.tensors.rng import SampleRNG
 
 
 @dataclass(frozen=True)
@@ -26,16 +26,20 @@ class Start:
     def read(
         cls, space: Space, sources: Sequence[Any], mask: Any, size: Sequence[int], *, grey: bool
     ) -> "Start":
-        inputs = torch.stack([space.read(source, size) for source in sources]) if sources else None
+        inputs = (
+            torch.stack([space.reader.read(source, size) for source in sources])
+            if sources
+            else None
+        )
         mask = None if mask is None else read_mask(space, mask, size)
         if grey and inputs is not None:
             inputs = greyed(inputs, mask)
         return cls(space, size, inputs, mask)
 
-    def batch(self, samples: Sequence[int], dice: Dice) -> Tensor:
+    def batch(self, samples: Sequence[int], rng: SampleRNG) -> Tensor:
         if self.inputs is not None:
-            return rows(self.inputs, samples).to(dice.device)
-        x = self.space.start(self.size, dice)
+            return rows(self.inputs, samples).to(rng.device)
+        x = self.space.start(self.size, rng)
         return (
             x
             if self.mask is None or not self.space.is_resizable
@@ -44,7 +48,7 @@ class Start:
 
 
 def read_mask(space: Space, source: Any, size: Sequence[int]) -> Tensor:
-    mask = space.read_mask(source, size)
+    mask = space.reader.read_mask(source, size)
     require(mask.any(), "A mask is all black, so it selects nothing. White selects.")
     return mask
 

@@ -10,24 +10,24 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cnnviz.ascent.lbfgs import LBFGS
-from cnnviz.ascent.loop import Stage
-from cnnviz.ascent.optimizers import Adam, Optimizer
-from cnnviz.ascent.result import Result
-from cnnviz.ascent.styles import LOSSES, Moments, Styled
-from cnnviz.canvas.dice import Dice
-from cnnviz.canvas.resampling import resized
+from cnnviz.domains.image.framing import covering
 from cnnviz.errors import require, require_choice, require_count
-from cnnviz.media.colour import with_palette
-from cnnviz.media.reading import PictureLike, name_of, read_selection
+from cnnviz.io.colour import with_palette
+from cnnviz.io.reading import PictureLike, name_of, read_selection
 from cnnviz.methods import paintings
 from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.paintings import Paintings
 from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
-from cnnviz.methods.sizing import scaled
-from cnnviz.network import hardware, trunk
-from cnnviz.network.model import Model
-from cnnviz.spaces.framing import covering
+from cnnviz.models import hardware, trunk
+from cnnviz.models.model import Model
+from cnnviz.objectives.style import LOSSES, Moments, StyleLoss
+from cnnviz.optim.lbfgs import LBFGS
+from cnnviz.optim.loop import Stage
+from cnnviz.optim.optimizers import Adam, Optimizer
+from cnnviz.results.result import Result
+from cnnviz.tensors.resampling import resized
+from cnnviz.tensors.rng import SampleRNG
+from cnnviz.tensors.sizing import scaled
 
 #: Steps at a long side of 512. Each halving of the side takes more, and each doubling fewer.
 STEPS = {"draft": 15, "standard": 42, "best": 200}
@@ -72,11 +72,11 @@ class Stylist(PhotoMethod):
         super().__post_init__()
         self._check()
         self._paintings = paintings.as_paintings(self.painting)
-        self._pictures = [self.space.picture(each.picture) for each in self._paintings]
+        self._pictures = [self.space.reader.picture(each.picture) for each in self._paintings]
         self._masks = [None if p.mask is None else read_selection(p.mask) for p in self._paintings]
         named_start = isinstance(self.start, str) and self.start in STARTS
         self._start_picture = (
-            None if named_start or self.start is None else self.space.picture(self.start)
+            None if named_start or self.start is None else self.space.reader.picture(self.start)
         )
         self._analysed = functools.lru_cache(maxsize=16)(self._analyse)
         with hardware.working(self._device, self.seed):
@@ -148,7 +148,7 @@ class Stylist(PhotoMethod):
         return dict(zip(sizes, shares(total, effort), strict=True))
 
     def _stages(
-        self, photo: Photo, original: Tensor, final: Styled, plan: Mapping[tuple[int, ...], int]
+        self, photo: Photo, original: Tensor, final: StyleLoss, plan: Mapping[tuple[int, ...], int]
     ) -> Iterator[Stage]:
         # L-BFGS needs the same function at every step.
         steady = self._constraints.is_steady
@@ -159,7 +159,7 @@ class Stylist(PhotoMethod):
             )
             yield Stage(objective, steps, optimizer, self._constraints, size=size, is_photo=True)
 
-    def _objective(self, photo: Photo, x: Tensor) -> Styled:
+    def _objective(self, photo: Photo, x: Tensor) -> StyleLoss:
         size = x.shape[2:]
         styles = self._analysed(
             max(1, round(max(size) * self.style_scale)), 0 if size == photo.size else RIM
@@ -170,7 +170,7 @@ class Stylist(PhotoMethod):
         if self.normalize:
             style, content = _shares_of_one(style), _shares_of_one(content)
             strength *= STYLE_WEIGHT[self.loss]
-        return Styled(
+        return StyleLoss(
             self.tiling,
             {name: strength * weight for name, weight in style.items()},
             paintings.regions(self._paintings, styles, masks),
@@ -219,8 +219,8 @@ class Stylist(PhotoMethod):
         if choice == "painting":
             return painting
         # Grain of every size, so that some survives down to the coarsest scale.
-        dice = Dice(self.seed, ["start"], self._device)
-        grains = (dice.normal(self.space.channels, *scaled(photo.size, 0.5**k)) for k in range(4))
+        rng = SampleRNG(self.seed, ["start"], self._device)
+        grains = (rng.normal(self.space.channels, *scaled(photo.size, 0.5**k)) for k in range(4))
         noise = torch.stack([resized(grain, photo.size) for grain in grains]).mean(0)
         return (painting.mean((2, 3), keepdim=True) + START_NOISE * noise).clamp(0, 1)
 

@@ -11,17 +11,21 @@ import torch
 from torch import nn
 
 from cnnviz.choices import POOLINGS, TRAINABLE
+from cnnviz.domains.datasets.examples import Examples
+from cnnviz.domains.go import games
+from cnnviz.domains.image import folder, mnist
+from cnnviz.domains.speech import recordings
+from cnnviz.domains.text import corpus
+from cnnviz.domains.text.sentences import Column
 from cnnviz.errors import Error, Interrupted, require, require_choice, require_count
-from cnnviz.media import idx
-from cnnviz.media.deep import Levels
-from cnnviz.media.folders import files_at
-from cnnviz.media.sentences import Column
-from cnnviz.methods.sizing import Size, resolve_size
-from cnnviz.network import hardware
-from cnnviz.network.model import Model
-from cnnviz.zoo import folder, games, mnist, speech, stored, text
-from cnnviz.zoo.examples import Examples
-from cnnviz.zoo.trainer import BATCH, TrainingProgress, fit
+from cnnviz.io import idx
+from cnnviz.io.deep import Levels
+from cnnviz.io.folders import files_at
+from cnnviz.models import hardware
+from cnnviz.models.model import Model
+from cnnviz.tensors.sizing import Size, resolve_size
+from cnnviz.training import stored
+from cnnviz.training.trainer import BATCH, TrainingProgress, fit
 
 EPOCHS = {"digits": 20, "images": 20, "go": 3, "speech": 80, "text": 8}
 #: What each architecture takes, with its default.
@@ -34,8 +38,8 @@ OPTIONS: dict[str, dict[str, Any]] = {
 }
 READERS: dict[str, Callable[..., Examples]] = {
     "go": games.read_games,
-    "speech": speech.read_recordings,
-    "text": text.read_labelled_text,
+    "speech": recordings.read_recordings,
+    "text": corpus.read_labelled_text,
 }
 PICTURE_SIZE, SMALLEST_SIDE = 64, 16
 # What training keeps for each pixel of a batch when nothing is pooled away.

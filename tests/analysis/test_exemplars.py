@@ -10,7 +10,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import cnnviz as viz
 from cnnviz.analysis.survey import Histograms
-from cnnviz.spaces.items import Item
+from cnnviz.domains.datasets.items import Item
 from nets import chain, output_of, small_cnn
 
 

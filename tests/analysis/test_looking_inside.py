@@ -8,9 +8,9 @@ from PIL import Image
 from torch import nn
 
 import cnnviz as viz
-from cnnviz.analysis.placement import box_around, over_input
-from cnnviz.media.pixels import to_picture
-from cnnviz.network import hardware
+from cnnviz.io.pixels import to_picture
+from cnnviz.models import hardware
+from cnnviz.models.placement import box_around, over_input
 from nets import chain, output_of, small_cnn, small_model
 
 PHOTO = torch.randint(256, (3, 24, 24), generator=torch.Generator().manual_seed(0)) / 255
@@ -114,7 +114,7 @@ def test_commands_write_their_numbers(cli, line, shape):
 @pytest.mark.parametrize("call", [viz.activations, viz.invert])
 def test_a_job_that_cannot_fit_is_refused_before_the_picture_is_enlarged(call, monkeypatch):
     model = small_model()
-    monkeypatch.setattr(model.space, "read", None)
+    monkeypatch.setattr(type(model.space.reader), "read", None)
     monkeypatch.setattr(hardware, "free_bytes", lambda _: 10**9)
     with pytest.raises(viz.Error, match=r"GB free.*--size"):
         call(model, PHOTO, "conv2", size=14000)

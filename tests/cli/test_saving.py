@@ -16,8 +16,8 @@ from PIL import Image
 from torch import nn
 
 import cnnviz as viz
-from cnnviz.media import outputs
-from cnnviz.media.sound import write_sound
+from cnnviz.domains.speech.sound import write_sound
+from cnnviz.io import outputs
 from nets import chain
 
 ARRAY = "maximize -m digits --range 0,1 --class 1 --steps 2"
@@ -199,7 +199,7 @@ def test_names_that_are_not_utf8_or_are_windows_devices(cli):
 
 
 def test_a_folders_evidence_is_not_held_in_memory_and_its_figure_promises_no_file(monkeypatch):
-    monkeypatch.setattr("cnnviz.media.spool.IN_MEMORY", 1)
+    monkeypatch.setattr("cnnviz.io.spool.IN_MEMORY", 1)
     pictures("d", 30)
     model = viz.load("digits")
     found = viz.attribute(model, "d", method="saliency")

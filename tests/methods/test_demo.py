@@ -6,8 +6,8 @@ from PIL import Image
 
 import cnnviz as viz
 import strangers
+from cnnviz.domains.image import mnist
 from cnnviz.methods.demo import CLASS_STEPS
-from cnnviz.zoo import mnist
 from nets import SHARED, needs_shared
 
 

@@ -3,12 +3,12 @@ import torch
 from torch import nn
 
 import cnnviz as viz
-from cnnviz.ascent.priors import Balance, Distributions, Statistics, _Moments
-from cnnviz.canvas.canvases import EDGE
-from cnnviz.canvas.dice import Dice
-from cnnviz.canvas.transforms import Warp
-from cnnviz.network.prepared import Network
-from cnnviz.network.steering import Steering
+from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.extractor import Extractor
+from cnnviz.objectives.priors import Balance, Distributions, Statistics, _Moments
+from cnnviz.optim.parameterizations import EDGE
+from cnnviz.tensors.rng import SampleRNG
+from cnnviz.tensors.transforms import Warp
 from nets import CPU, chain, output_of, small_cnn, small_model, template_model
 
 
@@ -33,8 +33,8 @@ def gradient(network, x, steering):
 )
 def test_shortcuts_damp_each_branch_by_its_depth_and_leave_the_output(join, weights):
     block, x = Residual(join), torch.rand(1, 3, 4, 4)
-    network = Network(viz.Model(chain(block=block), (3, 4, 4)), ["block"], CPU)
-    output, actual = gradient(network, x, Steering(shortcuts=0.75))
+    network = Extractor(viz.Model(chain(block=block), (3, 4, 4)), ["block"], CPU)
+    output, actual = gradient(network, x, BackwardRules(shortcuts=0.75))
     torch.testing.assert_close(output, block(x))
     a, b = (conv.weight[..., 0, 0] for conv in (block.a, block.b))
     expected = weights[0] + weights[1] * a.sum(0) + weights[2] * (b @ a).sum(0)
@@ -43,9 +43,9 @@ def test_shortcuts_damp_each_branch_by_its_depth_and_leave_the_output(join, weig
 
 def test_focus_weighs_a_maps_positions_by_a_gaussian():
     model = viz.Model(chain(conv=nn.Conv2d(1, 1, 1), mean=nn.AdaptiveAvgPool2d(1)), (1, 5, 5))
-    network, x = Network(model, ["conv", "mean"], CPU), torch.rand(1, 1, 5, 5)
-    _, plain = gradient(network, x, Steering())
-    _, focused = gradient(network, x, Steering(focus=2, focus_layer="conv"))
+    network, x = Extractor(model, ["conv", "mean"], CPU), torch.rand(1, 1, 5, 5)
+    _, plain = gradient(network, x, BackwardRules())
+    _, focused = gradient(network, x, BackwardRules(focus=2, focus_layer="conv"))
     torch.testing.assert_close(focused.sum(), plain.sum())
     assert focused[0, 0, 2, 0] / focused[0, 0, 2, 2] == pytest.approx(torch.e ** (-2 * 0.8**2))
 
@@ -55,7 +55,7 @@ def test_stored_statistics_are_those_of_the_training_data():
     module.norm.weight.data, module.norm.bias.data = torch.randn(2, 4)
     data = torch.rand(64, 3, 12, 12)
     module(data)
-    mean, spread = Network(viz.Model(module, (3, 12, 12)), ["norm"], CPU).stored["norm"]
+    mean, spread = Extractor(viz.Model(module, (3, 12, 12)), ["norm"], CPU).stored["norm"]
     seen = output_of(module.eval(), "norm", data)
     torch.testing.assert_close(mean, seen.mean((0, 2, 3)), atol=1e-4, rtol=0)
     torch.testing.assert_close(spread, seen.std((0, 2, 3)), atol=1e-3, rtol=0)
@@ -106,7 +106,7 @@ def test_a_phase_canvas_keeps_the_magnitudes_of_the_examples():
 
 def test_a_crop_magnifies_and_stays_inside():
     ramp = torch.linspace(0.2, 1, 32).expand(1, 1, 32, 32)
-    warp = Warp((32, 32), Dice(0, ["a"], CPU), 30, crop=0.5)
+    warp = Warp((32, 32), SampleRNG(0, ["a"], CPU), 30, crop=0.5)
     views = torch.cat([warp(ramp) for _ in range(30)]).flatten(1)
     spans = (views.amax(1) - views.amin(1)) / 0.8
     assert views.min() >= 0.2 - 1e-5 and 0.5 <= spans.min() < 0.6 and spans.max() > 0.9

@@ -4,7 +4,7 @@ from torch import nn
 
 import cnnviz as viz
 from cnnviz.methods.cropping import plan_crop
-from cnnviz.network.prepared import Network
+from cnnviz.models.extractor import Extractor
 from nets import CPU, chain, output_of, small_cnn, small_model
 
 
@@ -63,7 +63,7 @@ def test_a_first_layer_neuron_draws_the_sign_of_its_kernel():
 def test_a_cropped_neuron_scores_the_same_in_the_whole_picture(at):
     module = small_cnn()
     model, neuron = viz.Model(module, (3, 24, 24)), viz.Neuron("conv2", 4, at)
-    crop = plan_crop(neuron.bind(model, CPU), Network(model, ["conv2"], CPU), (24, 24))
+    crop = plan_crop(neuron.bind(model, CPU), Extractor(model, ["conv2"], CPU), (24, 24))
     assert max(crop.window_size) <= 10
     result = viz.maximize(model, neuron, steps=20)
     expected = output_of(module, "conv2", result.inputs)[:, 4, *(at or (6, 6))]

@@ -10,10 +10,10 @@ import torch
 from PIL import Image
 
 import cnnviz as viz
-from cnnviz.canvas.resampling import blurred
-from cnnviz.media.colour import luminance
-from cnnviz.media.pixels import to_picture
-from cnnviz.network import trunk
+from cnnviz.io.colour import luminance
+from cnnviz.io.pixels import to_picture
+from cnnviz.models import trunk
+from cnnviz.tensors.resampling import blurred
 from nets import chain, output_of, small_cnn, small_model
 
 NET = "-m nets:small_cnn --input-shape 3x24x24 --steps 4"

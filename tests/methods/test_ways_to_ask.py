@@ -7,8 +7,8 @@ from PIL import Image
 from torch import nn
 
 import cnnviz as viz
-from cnnviz.ascent.priors import profile
-from cnnviz.media.pixels import to_picture
+from cnnviz.io.pixels import to_picture
+from cnnviz.objectives.priors import profile
 from nets import chain, output_of, small_cnn, small_model, template_model
 
 

@@ -30,8 +30,8 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     """
     if classes is None:
         raise click.UsageError("Name the class to aim for with --class.")
-    from cnnviz.media.outputs import check_distinct, check_picture, settings_in
-    from cnnviz.media.writing import write_picture
+    from cnnviz.io.outputs import check_distinct, check_picture, settings_in
+    from cnnviz.io.writing import write_picture
     from cnnviz.methods.fool import check_lossless, percent
 
     reporter, inputs = session.Reporter(chosen.pop("quiet")), [image] if image else []

@@ -38,7 +38,7 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     FLAC files, in a sub-folder for each class or named label_speaker_take. For text it is a TSV
     or CSV of sentences and labels, or a folder of them. It may be split into train and test.
     """
-    from cnnviz.media.outputs import check_writable
+    from cnnviz.io.outputs import check_writable
     from cnnviz.methods.train import check_model_suffix
 
     destination = saving.Destination(output, chosen["kind"], ".safetensors")

@@ -1,1 +1,0 @@
-"""The one optimization loop, what it climbs and what it returns."""

@@ -1,1 +1,0 @@
-"""A whole model as a static site: the resumable job, and its pages."""

@@ -1,0 +1,1 @@
+"""All that depends on the kind of input, with a folder for each kind."""

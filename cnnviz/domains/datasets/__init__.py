@@ -1,0 +1,1 @@
+"""Real inputs of any kind: found, read in batches, and labelled for training."""

@@ -1,0 +1,1 @@
+"""Positions in the game of Go."""

@@ -1,0 +1,88 @@
+"""Grey and colour pictures."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Image as Picture
+from torch import Tensor
+
+from cnnviz.domains.image.reading import ImageReader
+from cnnviz.domains.rendering import Renderer
+from cnnviz.domains.space import PerChannel, Space, Subject
+from cnnviz.errors import require, shape_text
+from cnnviz.io.pixels import to_picture
+from cnnviz.io.reading import (
+    MARK,
+)
+
+LARGEST_LINE_ART = 64
+# A model whose pictures average this bright was trained on dark ink on white.
+PAPER_MEAN = 0.7
+WHOLE = {
+    **{"contrast": 1.2, "tv": 0.03, "scale": 0.28, "crop": 0.15, "rotate": 10.0, "tint": 0.3},
+    **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 2.0, "statistics": 0.25},
+}
+
+
+class Image(Space):
+    """Pictures of one or three channels, as values in 0..1. Results have 8 bits."""
+
+    noun = "picture"
+    reader: ImageReader
+
+    def __init__(
+        self, shape: Sequence[int], mean: PerChannel | None = None, std: PerChannel | None = None
+    ) -> None:
+        super().__init__(shape, mean, std)
+        require(self.fits(shape), f"A picture is 1xHxW or 3xHxW, not {shape_text(shape)}.")
+        require(
+            max(self.mean) <= 1,
+            f"mean {list(self.mean)} lies outside 0..1, the range of a picture here. "
+            "If mean and std were measured on 0..255, divide both by 255.",
+        )
+        self.reader, self.renderer = ImageReader(self), ImageRenderer(self)
+        self.has_colour = self.channels == 3
+        #: Small grey pictures are taken for ink on a blank ground, as digits and letters are.
+        self.is_line_art = self.channels == 1 and max(self.size) <= LARGEST_LINE_ART
+        if self.is_line_art:
+            self.baseline = 1.0 if self.mean[0] >= PAPER_MEAN else 0.0
+
+    @staticmethod
+    def fits(shape: Sequence[int]) -> bool:
+        return len(shape) == 3 and shape[0] in (1, 3)
+
+    def valid(self, x: Tensor) -> Tensor:
+        return x.mul(255).round_().clamp_(0, 255).div_(255)
+
+    def preset(self, size: Sequence[int], subject: Subject) -> dict[str, Any]:
+        side = min(size)
+        if not self.is_line_art:
+            photo = {"canvas": "fourier", "decorrelate": True, "scale": 0.05, "rotate": 6.0}
+            return (
+                photo
+                | {
+                    "texture": {"contrast": 1.55, "jitter": min(4.0, side / 32)},
+                    "part": {"contrast": 0.8, "jitter": min(4.0, side / 24)},
+                    "whole": WHOLE
+                    | {"jitter": side / 14, "coarse": max(0, min(0.57, 1 - 48 / side))},
+                }[subject]
+            )
+        if subject != "whole":
+            return {"l1": 0.05, "jitter": side / 32, "scale": 0.05, "rotate": 6.0}
+        penalties = {"l1": 0.35, "l2": 0.22, "tv": 0.1, "blur": side / 70}
+        views = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
+        return penalties | views | {"noise": 0.1}
+
+
+class ImageRenderer(Renderer):
+    space: "Image"
+
+    def draw(self, value: Tensor) -> Picture:
+        picture = to_picture(value)
+        picture.info[MARK] = ""
+        return picture
+
+    def mark(self, value: Tensor, box: Sequence[slice]) -> Picture:
+        dimmed = 0.3 * value.mean(0).expand_as(value) + 0.15
+        dimmed[:, *box] = value[:, *box]
+        return to_picture(dimmed)

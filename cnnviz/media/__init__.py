@@ -1,1 +1,0 @@
-"""Files to and from tensors, and the figures made of them."""

@@ -1,0 +1,1 @@
+"""A user's network: loaded, traced, and run for its activations."""

@@ -1,0 +1,1 @@
+"""Ways to compute activations and their gradients."""

@@ -1,0 +1,64 @@
+"""Ways to bend the gradient on its way back. The forward pass, and so every score, stays exact."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cnnviz.models.graph.tracing import Node, depths_of
+
+CONCATENATIONS = ("cat", "concat")
+JOINS = ("add", "add_", *CONCATENATIONS)
+USUAL_DETOURS = 20
+
+
+@dataclass(frozen=True)
+class BackwardRules:
+    #: How ReLUs pass the gradient back: see `gates`.
+    softness: float = 0.0
+    leak: float = 0.0
+    #: Where branches join, the share of its gradient that the deepest loses. Short paths carry
+    #: what networks have in common, and long ones this network's quirks (Wu et al. 2020).
+    shortcuts: float = 0.0
+    #: How much more the middle of the map `focus_layer` counts than its edges. Left alone, a
+    #: network finds its best evidence along the padding, and draws objects cut off by the frame.
+    focus: float = 0.0
+    focus_layer: str = ""
+    #: A ReLU that is read passes the whole gradient, so that a unit can be pushed on below zero.
+    straight_through: bool = False
+
+
+TRUE_GRADIENT = BackwardRules()
+
+
+def detours(nodes: Sequence[Node]) -> dict[Node, float]:
+    """How far round each branch goes to its first join: 1 for the deepest, 0 for the shallowest."""
+    depth = depths_of(nodes)
+    found: dict[Node, float] = {}
+    for node in nodes:
+        depths = [depth[source] for source in node.inputs]
+        if node.name in JOINS and min(depths) < max(depths):
+            for source in node.inputs:
+                found.setdefault(
+                    source, (depth[source] - min(depths)) / (max(depths) - min(depths))
+                )
+    found = {node: share for node, share in found.items() if share}
+    # Over very many joins, so little would be left of the long paths that shapes fall apart.
+    gentleness = min(1.0, USUAL_DETOURS / max(1, len(found))) ** 0.5
+    return {node: share * gentleness for node, share in found.items()}
+
+
+def weigh_gradient(output: Tensor, weights: Tensor | float) -> None:
+    if output.requires_grad:
+        output.register_hook(lambda gradient: gradient * weights)
+
+
+def spotlight(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
+    """Weights for a map's positions: exp(-focus * r^2) with r = 1 at the edges, averaging 1."""
+    spread = torch.zeros((), device=device)
+    for dim, extent in enumerate(size):
+        offsets = (2 * torch.arange(extent, device=device) + 1) / extent - 1
+        spread = spread + offsets.square().view(-1, *[1] * (len(size) - 1 - dim))
+    weights = (-focus * (spread - spread.min())).exp()
+    return weights / weights.mean()

@@ -1,0 +1,1 @@
+"""Models from names, code and checkpoints."""

@@ -1,1 +1,0 @@
-"""Models: loading them, naming their layers and running them fast."""

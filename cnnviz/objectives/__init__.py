@@ -1,0 +1,1 @@
+"""What is maximized: one score for each sample."""

@@ -1,0 +1,1 @@
+"""The optimization loop, and the parts that it composes."""

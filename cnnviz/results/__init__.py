@@ -1,0 +1,1 @@
+"""What every call returns, and how it is saved."""

@@ -1,0 +1,1 @@
+"""The atlas: a resumable job, its folder and its pages."""

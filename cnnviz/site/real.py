@@ -1,0 +1,76 @@
+"""Adds each unit's strongest real examples and its histogram, from one pass over the data."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from cnnviz.analysis.ranking import scan
+from cnnviz.analysis.survey import Survey, examples
+from cnnviz.domains.datasets.streaming import Stream
+from cnnviz.drawing.lettering import has_text
+from cnnviz.io import writing
+from cnnviz.models import hardware
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import LOGITS
+from cnnviz.models.model import Model
+from cnnviz.objectives.units import Class, Filter
+from cnnviz.site.folder import AtlasFolder
+
+EXAMPLES = 6
+ENDING = "-real.json"
+
+
+def add_real_examples(
+    model: Model,
+    stream: Stream,
+    units: Mapping[str, Sequence[int]],
+    folder: AtlasFolder,
+    device: torch.device,
+    precision: str,
+    report: Callable[[int, int], None],
+) -> None:
+    with hardware.working(device, 0):
+        extractor = Extractor(model, units, device, precision)
+        surveys = {
+            layer: Survey(
+                (Class(some) if layer == LOGITS else Filter(layer, some)).bind(model, device),
+                len(some),
+                EXAMPLES,
+                device,
+            )
+            for layer, some in units.items()
+        }
+        for batch in scan(extractor, stream, report):
+            for survey in surveys.values():
+                survey.add(*batch)
+        wanted = (
+            ((layer, row), survey.objective, row, item, 1)
+            for layer, survey in surveys.items()
+            for row in range(survey.units)
+            for item in survey.most.of(row)
+        )
+        found: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+        for (layer, row), example in examples(extractor, stream, wanted):
+            picture, listed = example.picture, found[layer, row]
+            suffix = ".jpg" if min(picture.size) > 64 and not has_text(picture) else ".png"
+            file = folder.file(layer, units[layer][row], f"-real{len(listed)}{suffix}")
+            writing.write_picture(picture, file, quality=88)
+            listed.append(
+                {
+                    "file": file.name,
+                    "size": picture.size,
+                    "name": example.name,
+                    "score": example.score,
+                }
+            )
+    for (layer, row), listed in found.items():
+        counts, edges = surveys[layer].histograms.of(row)
+        record = {
+            "examples": sorted(listed, key=lambda each: -each["score"]),
+            "counts": counts.tolist(),
+            "range": edges[[0, -1]].tolist(),
+            **stream.settings(),
+        }
+        writing.write_json(record, folder.file(layer, units[layer][row], ENDING))

@@ -1,0 +1,25 @@
+"""Spaces hold everything that depends on the kind of input."""
+
+from collections.abc import Sequence
+
+from cnnviz.domains.array import Array
+from cnnviz.domains.go.space import Board
+from cnnviz.domains.go.stones import Position
+from cnnviz.domains.image.space import Image
+from cnnviz.domains.space import PerChannel, Space
+from cnnviz.domains.speech.space import Spectrogram
+from cnnviz.domains.text.space import Tokens
+
+__all__ = ["Array", "Board", "Image", "Position", "Space", "Spectrogram", "Tokens", "space_for"]
+
+
+def space_for(
+    shape: Sequence[int],
+    mean: PerChannel | None = None,
+    std: PerChannel | None = None,
+    value_range: Sequence[float] | None = None,
+) -> Space:
+    """Pictures if the shape is a picture's and no other range is given; otherwise arrays."""
+    if value_range is not None:
+        return Array(shape, mean, std, value_range)
+    return (Image if Image.fits(shape) else Array)(shape, mean, std)

@@ -1,0 +1,1 @@
+"""Sizes, resampling, random numbers and augmentations, for batches of any rank."""

@@ -1,0 +1,1 @@
+"""The trainer of the reference networks, and their file."""

@@ -1,1 +1,0 @@
-"""The reference networks, their data and the trainer."""
