@@ -46,7 +46,7 @@ def step_cost(model, layer, units, precision):
     each = median(b - a for a, b in itertools.pairwise(moments[2:13])) / units
     x = torch.rand(1, 3, 224, 224)
     with FlopCounterMode(display=False) as counter:
-        Extractor(model, [layer], x.device, simplify=False)(x)
+        Extractor(model, [layer], x.device, optimize=False)(x)
     return (
         each * 1000,
         2 * counter.get_total_flops() / each / 1e9,

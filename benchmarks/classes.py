@@ -7,7 +7,7 @@ import time
 from PIL import Image
 
 import cnnviz as viz
-from cnnviz.drawing.grid import grid
+from cnnviz.drawing.sheets import grid
 from harness import OUT, draw_with_peer, table
 from judge import Judge
 

@@ -7,7 +7,7 @@ from statistics import median
 from PIL import Image
 
 import cnnviz as viz
-from cnnviz.drawing.grid import grid
+from cnnviz.drawing.sheets import grid
 from harness import CNNVIZ, HERE, OUT, peer_program, table, whole_process
 from judge import RELU4_2, STYLE_LAYERS, StyleJudge
 

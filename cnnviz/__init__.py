@@ -1,5 +1,8 @@
 """See what a convolutional network has learned.
 
+Start with `load` or `Model`, and then `maximize`, `attribute`, `dream` or `style`. Examples assume
+`import torch` and `import cnnviz as viz`.
+
 Names are imported on first use, so that importing the package does not import torch.
 """
 
@@ -7,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from cnnviz.errors import Error, Interrupted
+from cnnviz.version import __version__
 
 if TYPE_CHECKING:
     from cnnviz import spaces
@@ -14,6 +18,7 @@ if TYPE_CHECKING:
     from cnnviz.analysis.attribute import Attribution, attribute
     from cnnviz.analysis.fields import Field, receptive_field
     from cnnviz.analysis.kernels import Kernels, kernels
+    from cnnviz.analysis.scan import Scan, scan
     from cnnviz.domains.datasets.sources import Normalized
     from cnnviz.methods.constraints import Constraints
     from cnnviz.methods.demo import demo
@@ -29,35 +34,31 @@ if TYPE_CHECKING:
     from cnnviz.models.layers import LOGITS, Layer
     from cnnviz.models.loading.load import load
     from cnnviz.models.model import Model, layers
-    from cnnviz.objectives.base import Activations, Custom, Objective
+    from cnnviz.objectives.base import Activations, Objective
     from cnnviz.objectives.blend import Blend
+    from cnnviz.objectives.composite import Custom
     from cnnviz.objectives.regularizers import L1, L2, TotalVariation
     from cnnviz.objectives.similarity import Similarity
     from cnnviz.objectives.units import Class, Direction, Filter, Neuron
-    from cnnviz.optim.run import Progress
+    from cnnviz.optim.run import Run, Step
+    from cnnviz.progress import Progress
+    from cnnviz.results.base import BaseResult
+    from cnnviz.results.joined import Joined, join
     from cnnviz.results.result import Result
     from cnnviz.site.job import Atlas, atlas
     from cnnviz.training.trainer import TrainingProgress
 
-__version__ = "0.2.0"
-
 _MODULES = {
     "analysis.activations": ("FeatureMaps", "activations"),
     "analysis.attribute": ("Attribution", "attribute"),
-    "methods.exemplars": ("Exemplars", "exemplars"),
     "analysis.fields": ("Field", "receptive_field"),
     "analysis.kernels": ("Kernels", "kernels"),
-    "objectives.blend": ("Blend",),
+    "analysis.scan": ("Scan", "scan"),
+    "domains.datasets.sources": ("Normalized",),
     "methods.constraints": ("Constraints",),
-    "optim.run": ("Progress",),
-    "objectives.base": ("Activations", "Custom", "Objective"),
-    "objectives.regularizers": ("L1", "L2", "TotalVariation"),
-    "results.result": ("Result",),
-    "objectives.similarity": ("Similarity",),
-    "objectives.units": ("Class", "Direction", "Filter", "Neuron"),
-    "site.job": ("Atlas", "atlas"),
     "methods.demo": ("demo",),
     "methods.dream": ("Dreamer", "dream"),
+    "methods.exemplars": ("Exemplars", "exemplars"),
     "methods.fool": ("Fooling", "fool"),
     "methods.guidance": ("Guidance",),
     "methods.invert": ("Inversion", "invert"),
@@ -68,7 +69,18 @@ _MODULES = {
     "models.layers": ("LOGITS", "Layer"),
     "models.loading.load": ("load",),
     "models.model": ("Model", "layers"),
-    "domains.datasets.sources": ("Normalized",),
+    "objectives.base": ("Activations", "Objective"),
+    "objectives.blend": ("Blend",),
+    "objectives.composite": ("Custom",),
+    "objectives.regularizers": ("L1", "L2", "TotalVariation"),
+    "objectives.similarity": ("Similarity",),
+    "objectives.units": ("Class", "Direction", "Filter", "Neuron"),
+    "optim.run": ("Run", "Step"),
+    "progress": ("Progress",),
+    "results.base": ("BaseResult",),
+    "results.joined": ("Joined", "join"),
+    "results.result": ("Result",),
+    "site.job": ("Atlas", "atlas"),
     "training.trainer": ("TrainingProgress",),
 }
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}

@@ -3,6 +3,7 @@
 QUALITIES = ("draft", "standard", "best")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 CANVASES = ("fourier", "pixel", "phase")
+PADDINGS = ("baseline", "reflect", "wrap")
 TRAINABLE = ("digits", "images", "go", "speech", "text")
 POOLINGS = ("max", "mean", "none")
 STYLE_LOSSES = ("gram", "wasserstein")

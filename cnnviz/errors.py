@@ -9,7 +9,16 @@ from typing import Any
 
 
 class Error(ValueError):
-    """A request that cannot be met. The message names the cause and the way out."""
+    """A request that cannot be met. The message names the cause and the way out.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> try:
+        ...     viz.maximize(net, viz.Filter("relu2", 50))
+        ... except viz.Error as error:
+        ...     print(error)
+        There is no filter 50: relu2 has 50, numbered 0-49.
+    """
 
 
 class Ambiguous(Error):
@@ -21,7 +30,18 @@ class Notice(UserWarning):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C during a climb. `result` holds the pictures as they stood."""
+    """Ctrl-C during a long call.
+
+    Attributes:
+        result: The work as it stood.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> try:
+        ...     result = viz.maximize(net, viz.Class(3), steps=20)
+        ... except viz.Interrupted as interruption:
+        ...     result = interruption.result
+    """
 
     def __init__(self, result: Any) -> None:
         super().__init__()
@@ -53,10 +73,10 @@ def require_count(name: str, value: object, limit: int = 1_000_000, least: int =
     )
 
 
-def require_within(name: str, value: object, limit: float = math.inf) -> None:
+def require_within(name: str, value: Any, limit: float = math.inf, least: float = 0) -> None:
     require(
-        isinstance(value, numbers.Real) and 0 <= float(value) < limit,
-        f"{name} must be at least 0"
+        isinstance(value, numbers.Real) and least <= float(value) < limit,
+        f"{name} must be at least {least}"
         + (f" and under {limit}" if limit < math.inf else "")
         + f", not {value}.",
     )

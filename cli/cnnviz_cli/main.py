@@ -15,6 +15,7 @@ from cnnviz_cli.commands.dream import dream
 from cnnviz_cli.commands.exemplars import exemplars
 from cnnviz_cli.commands.fool import fool
 from cnnviz_cli.commands.invert import invert
+from cnnviz_cli.commands.join import join
 from cnnviz_cli.commands.kernels import kernels
 from cnnviz_cli.commands.layers import layers
 from cnnviz_cli.commands.maximize import maximize
@@ -36,7 +37,7 @@ Examples:
 @click.group(
     commands=[
         *(activations, atlas, attribute, demo, dream, exemplars, fool),
-        *(invert, kernels, layers, maximize, style, train),
+        *(invert, join, kernels, layers, maximize, style, train),
     ],
     epilog=EXAMPLES,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

@@ -1,56 +1,88 @@
-"""Every option that commands share, declared once.
+"""How each option that commands share is typed. What it means comes from the library.
 
 None has a default of its own: what the user leaves out is not passed, and the library decides.
 """
 
+import re
 from collections.abc import Callable
 from typing import Any
 
 import click
 
-from cnnviz.choices import CANVASES, FITS, PRECISIONS, QUALITIES, TASKS
+from cnnviz.choices import CANVASES, FITS, PADDINGS, PRECISIONS, QUALITIES, TASKS
+from cnnviz.options import described
 from cnnviz_cli import parsing
 
 Decorator = Callable[[Any], Any]
+
+#: Where an option has another name in the library.
+LIBRARY_NAMES = {"model": "load.model", "model_output": "output", "figure_width": "width"}
+PYTHON_ONLY = re.compile("In Python|A tuple|A tensor|False")
+SWITCHES = {"True": "on", "False": "off"}
+PATH = click.Path(readable=False)
+
+
+class Command(click.Command):
+    """Describes each option that has no help of its own as the library does."""
+
+    def __init__(self, name: str, **attributes: Any) -> None:
+        super().__init__(name, **attributes)
+        for each in self.params:
+            if isinstance(each, click.Option) and each.help is None:
+                each.help = _help(name, each)
+
+
+def _help(command: str, typed: click.Option) -> str:
+    name = str(typed.name)
+    meaning, example, default = described(command, LIBRARY_NAMES.get(name, name))
+    sentences = [text for text in re.split(r"(?<=\.) ", meaning) if not PYTHON_ONLY.match(text)]
+    sentences += ["Repeat for several."] * (typed.multiple and not typed.callback)
+    if default not in (None, "none") and not (typed.required or name == "captions"):
+        sentences.append(f"Default: {SWITCHES.get(str(default), default)}.")
+    if typed.type in (click.INT, click.FLOAT):
+        sentences.append(f"Example: {example}.")
+    return " ".join(sentences).replace("`", "")
+
+
+def command(examples: str) -> Callable[[Callable[..., None]], Command]:
+    return click.command(cls=Command, epilog=examples)
 
 
 def option(*names: str, **attributes: Any) -> Decorator:
     return click.option(*names, default=None, **attributes)
 
 
-def flag(*names: str, help: str) -> Decorator:
-    return option(*names, is_flag=True, help=help)
+def flag(*names: str, **attributes: Any) -> Decorator:
+    return option(*names, is_flag=True, **attributes)
 
 
-def number(name: str, metavar: str, help: str) -> Decorator:
-    return option(name, type=float, metavar=metavar, help=help)
+def number(name: str, metavar: str) -> Decorator:
+    return option(name, type=float, metavar=metavar)
 
 
-def count(name: str, help: str) -> Decorator:
-    return option(name, type=int, metavar="N", help=help)
+def count(name: str) -> Decorator:
+    return option(name, type=int, metavar="N")
 
 
 def file(*names: str, **attributes: Any) -> Decorator:
-    return option(*names, type=click.Path(readable=False), metavar="FILE", **attributes)
+    return option(*names, type=PATH, metavar="FILE", **attributes)
+
+
+def folder(*names: str) -> Decorator:
+    return option(*names, type=PATH, metavar="FOLDER")
 
 
 def source(name: str, **attributes: Any) -> Decorator:
     """An argument that names an input. The library says what is wrong with it, if anything."""
-    return click.argument(name, type=click.Path(readable=False), **attributes)
+    return click.argument(name, type=PATH, **attributes)
 
 
-def folder(*names: str, help: str) -> Decorator:
-    return option(*names, type=click.Path(readable=False), metavar="FOLDER", help=help)
+def layers(name: str, **attributes: Any) -> Decorator:
+    return click.option("--layer", name, metavar="NAME", multiple=True, **attributes)
 
 
-def layers(help: str, **attributes: Any) -> Decorator:
-    help += " Repeat for several."
-    return click.option("--layer", "layers", metavar="NAME", multiple=True, help=help, **attributes)
-
-
-def weighted_layers(*names: str, help: str) -> Decorator:
-    help += " Repeat for several. Default: picked to suit the model."
-    return option(*names, type=parsing.WEIGHTED, metavar="NAME[:WEIGHT]", multiple=True, help=help)
+def weighted_layers(*names: str) -> Decorator:
+    return option(*names, type=parsing.WEIGHTED, metavar="NAME[:WEIGHT]", multiple=True)
 
 
 def group(*members: Decorator) -> Decorator:
@@ -62,12 +94,7 @@ def group(*members: Decorator) -> Decorator:
     return decorate
 
 
-levels = option(
-    "--levels",
-    type=parsing.FLOATS,
-    metavar="BLACK,WHITE",
-    help="What stands for black and white in 16-bit, 32-bit and float pictures: 0,4095.",
-)
+levels = option("--levels", type=parsing.FLOATS, metavar="BLACK,WHITE")
 
 
 def model(default: str | None = None) -> Decorator:
@@ -77,42 +104,21 @@ def model(default: str | None = None) -> Decorator:
             "-m",
             "--model",
             metavar="NAME",
-            help="A timm name, torchvision:NAME, a transformers OWNER/NAME, digits, a file from "
-            "`cnnviz train`, or your own: net.py:Net, 'net.py:Net(10, width=32)', pkg.mod:build.",
             **({"default": default, "show_default": True} if default else {"required": True}),
         ),
-        file("--weights", help="Weights for that architecture. Nothing is downloaded then."),
-        flag("--allow-pickle", help="Load a checkpoint that runs code. Only if you trust it."),
-        option("--input-shape", type=parsing.SHAPE, help="One input's shape, such as 1x28x28."),
-        option(
-            "--mean", type=parsing.FLOATS, help="The model is given (x - mean) / std, x in 0..1."
-        ),
-        option(
-            "--std", type=parsing.FLOATS, help="As --mean: one number, or one for each channel."
-        ),
-        option("--range", "value_range", type=parsing.FLOATS, help="Of x, if not a picture: -1,1."),
-        option(
-            "--fit",
-            type=click.Choice(FITS),
-            help="For a picture of another shape. Default: as the model's library does, or crop.",
-        ),
-        option("--invert/--no-invert", help="Give the model each picture's negative."),
+        file("--weights"),
+        flag("--allow-pickle"),
+        option("--input-shape", type=parsing.SHAPE),
+        option("--mean", type=parsing.FLOATS),
+        option("--std", type=parsing.FLOATS),
+        option("--range", "value_range", type=parsing.FLOATS, metavar="LOW,HIGH"),
+        option("--fit", type=click.Choice(FITS)),
+        option("--invert/--no-invert"),
         levels,
-        file("--labels", help="Class names: one on each line, or a JSON list or dict."),
-        option(
-            "--task",
-            type=click.Choice(TASKS),
-            metavar="TASK",
-            help=f"What the outputs mean, if the model does not show it: {', '.join(TASKS)}.",
-        ),
-        option("--model-output", metavar="KEY", help="Which of several outputs holds the classes."),
-        option(
-            "--extra-input",
-            "extra_inputs",
-            type=parsing.EXTRA_INPUT,
-            multiple=True,
-            help="A further argument to forward, held fixed: a .npy file or a Python literal.",
-        ),
+        file("--labels"),
+        option("--task", type=click.Choice(TASKS), metavar="TASK"),
+        option("--model-output", metavar="KEY"),
+        option("--extra-input", "extra_inputs", type=parsing.EXTRA_INPUT, multiple=True),
     )
 
 
@@ -124,90 +130,92 @@ def _only_one(
     return given[0] if given else None
 
 
-layer = option(
-    "--layer",
-    metavar="NAME",
-    multiple=True,
-    callback=_only_one,
-    help="A layer, as `cnnviz layers` names it.",
-)
-filters = option("--filter", "filters", type=parsing.INDICES, help="Filters: 0-15,40 or all.")
-classes = option("--class", "classes", type=parsing.CLASSES, help="Classes, by number or name.")
-size = option("--size", metavar="N|WxH|full", help="The long side, the exact size, or its own.")
-mask = file("--mask", help="A picture that is white where the input may change.")
-seed = count("--seed", help="The same seed gives the same result on one CPU.")
-steps = count("--steps", help="The number of steps. Fewer make a smaller change.")
-epsilon = option("--epsilon", type=parsing.SHARE, help="The most that a value may change: 8/255.")
-batch_size = count("--batch-size", help="Units drawn at once. Default: as many as pay.")
-how_many = count("--count", help="How many to show of each.")
+layer = option("--layer", metavar="NAME", multiple=True, callback=_only_one)
+filters = option("--filter", "filters", type=parsing.INDICES, metavar="0-15,40|all")
+size = option("--size", metavar="N|WxH|full")
+mask = file("--mask")
+seed = count("--seed")
+steps = count("--steps")
+epsilon = option("--epsilon", type=parsing.SHARE, metavar="0.03|8/255")
+batch_size = count("--batch-size")
+how_many = count("--count")
 quiet = flag("-q", "--quiet", help="Show no progress or messages.")
-device = option("--device", metavar="NAME", help="cpu, cuda, cuda:1 or mps. Default: the fastest.")
-output = option(
-    "-o",
-    "--output",
-    type=click.Path(readable=False),
-    help="A picture (a grid, if there are several), or a folder for PNGs and results.json.",
+device = option("--device", metavar="NAME")
+
+
+def classes(**attributes: Any) -> Decorator:
+    return option("--class", "classes", type=parsing.CLASSES, metavar="NAME,0-9|all", **attributes)
+
+
+output = group(
+    option(
+        "-o",
+        "--output",
+        type=PATH,
+        help="A picture (a grid, if there are several), an .svg or a .pdf, or a folder for PNGs "
+        "and results.json. Default: a new name here.",
+    ),
+    option("--title", metavar="TEXT"),
+    option("--caption", "captions", metavar="TEXT", multiple=True),
+    flag("--no-captions", help="Leave the captions out."),
+    count("--columns"),
+    number("--figure-width", "INCHES"),
+    number("--dpi", "N"),
 )
 
-effort = group(
-    option("--quality", type=click.Choice(QUALITIES), help="How long to climb."),
-    steps,
-    seed,
-)
+effort = group(option("--quality", type=click.Choice(QUALITIES)), steps, seed)
+running = group(device, option("--precision", type=click.Choice(PRECISIONS)), quiet)
 
-running = group(
-    device,
-    option("--precision", type=click.Choice(PRECISIONS), help="auto is half where that is faster."),
-    quiet,
-)
-
-climb_records = group(
-    file("--frames", help="Also save the climb as a GIF or WebP."),
+run_records = group(
+    file("--frames", help="Also save the optimization as a GIF or WebP."),
     file("--plot", help="Also save a plot of the score by step."),
 )
 
 constraints = group(
-    flag("--raw", help="Turn off every constraint that is not named, to show the raw optimum."),
-    number("--l1", "WEIGHT", "Penalize ink. Weights are relative to the objective: try 0.5."),
-    number("--l2", "WEIGHT", "Penalize strong values."),
-    number("--tv", "WEIGHT", "Penalize total variation, or speckle: try 0.03."),
-    number("--contrast", "LIMIT", "Hold contrast under this, and highlights off the ends. 0: off."),
+    number("--lr", "RATE"),
+    option("--surrogate/--no-surrogate"),
+    flag("--raw"),
+    number("--l1", "WEIGHT"),
+    number("--l2", "WEIGHT"),
+    number("--tv", "WEIGHT"),
+    number("--contrast", "LIMIT"),
     epsilon,
-    number("--decay", "SHARE", "Fade by this much after each step."),
-    number("--blur", "PIXELS", "Blur by this much every few steps."),
-    count("--blur-every", "The steps from one blur to the next."),
-    number("--clip", "SHARE", "Blank this share of pixels, the weakest, after each step."),
-    number("--jitter", "PIXELS", "Shift each step's view by up to this much."),
-    number("--scale", "SHARE", "Scale each view by up to this much."),
-    number("--rotate", "DEGREES", "Rotate each view by up to this much."),
-    number("--crop", "SHARE", "Crop each view at random, by up to this share of its side."),
-    option("--flip/--no-flip", help="Mirror half the views."),
-    number("--tint", "STRENGTH", "Change each view's colour balance by up to this much."),
-    number("--defocus", "PIXELS", "Blur each view, so that fine detail cannot count."),
-    number("--noise", "SPREAD", "Add noise to each view."),
-    option("--canvas", type=click.Choice(CANVASES), help="Move waves, pixels, or phases alone."),
-    number("--falloff", "POWER", "How strongly a Fourier canvas favours slow waves."),
-    option("--decorrelate/--no-decorrelate", help="Move brightness more freely than hue."),
-    flag("--grey", "--gray", "grey", help="Use no colour."),
+    number("--decay", "SHARE"),
+    number("--blur", "PIXELS"),
+    count("--blur-every"),
+    number("--clip", "SHARE"),
+    number("--jitter", "PIXELS"),
+    number("--scale", "SHARE"),
+    number("--rotate", "DEGREES"),
+    number("--crop", "SHARE"),
+    option("--flip/--no-flip"),
+    number("--tint", "STRENGTH"),
+    number("--defocus", "PIXELS"),
+    number("--noise", "SPREAD"),
+    option("--padding", type=click.Choice(PADDINGS)),
+    option("--canvas", type=click.Choice(CANVASES)),
+    number("--falloff", "POWER"),
+    option("--decorrelate/--no-decorrelate"),
+    flag("--grey", "--gray", "grey"),
 )
 
 guidance = group(
-    number("--coarse", "SHARE", "Begin smaller by this share of the side, and grow."),
-    number("--shortcuts", "SHARE", "Favour the network's short paths: from 0 to under 1."),
-    number("--focus", "STRENGTH", "Count evidence in the middle for more than at the edges."),
-    number("--statistics", "WEIGHT", "Match the batch-norm statistics, or those of --like."),
-    folder("--like", help="Take on the feature statistics of these real pictures."),
+    number("--coarse", "SHARE"),
+    number("--shortcuts", "SHARE"),
+    number("--focus", "STRENGTH"),
+    number("--statistics", "WEIGHT"),
+    folder("--like"),
 )
 
 on_photos = group(
-    number("--strength", "FACTOR", "How strong the effect is. 1 is the default on any model."),
-    flag("--keep-colours", "--keep-colors", "keep_colours", help="Change only the brightness."),
+    number("--strength", "FACTOR"),
+    flag("--keep-colours", "--keep-colors", "keep_colours"),
     mask,
     output,
-    climb_records,
+    run_records,
     size,
     effort,
     constraints,
-    count("--tile", help="Work in tiles of this side. Default: what fits in memory."),
+    count("--tile"),
     running,
 )

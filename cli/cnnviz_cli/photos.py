@@ -1,6 +1,7 @@
 """Runs dream or style over the photos that a user names."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,59 +39,51 @@ def run_on_photos(
             raise click.UsageError("Several animations need a folder as -o.")
         writing.require_animation(outputs.main.likely)
     method = prepare(session.load_model(chosen), **session.given(chosen))
-
-    def make(photo: Path | None) -> viz.Result:
-        with reporter.progress(lambda settings: _scaling(photo, settings)) as method.progress:
-            return reporter.name_dead(method(photo))
-
     if not several:
-        outputs.save(lambda: make(photos[0] if photos else None))
+
+        def make() -> viz.Result:
+            with reporter.progress(_scaling) as method.progress:
+                return reporter.name_dead(method(photos[0] if photos else None))
+
+        outputs.save(make)
         return
     problems: list[str] = []
-    save = _into_folder if outputs.main.is_folder else _onto_one_sheet
-    save(_each_result(make, photos, problems), outputs)
+    with _collecting(outputs) as add, reporter.progress(_scaling) as method.progress:
+        for result in method.each(photos, problems):
+            add(reporter.name_dead(result))
     session.fail_for(problems)
 
 
-def _each_result(
-    make: Callable[[Path], "viz.Result"], photos: Sequence[Path], problems: list[str]
-) -> Iterator["viz.Result"]:
-    """An interrupted result comes too, before the interruption does."""
-    for photo in photos:
-        try:
-            yield make(photo)
-        except viz.Interrupted as interruption:
-            yield interruption.result
-            raise
-        except viz.Error as error:
-            problems.append(f"Skipped {photo}. {error}")
-
-
-def _into_folder(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
+@contextmanager
+def _collecting(outputs: saving.Outputs) -> Iterator[Callable[["viz.Result"], None]]:
+    """Takes results one by one, and however the run ends, saves those that came."""
+    from cnnviz.io.writing import is_vector
+    from cnnviz.results.base import Layout
     from cnnviz.results.folder import ResultFolder
 
-    with outputs.main.claimed() as path:
-        folder = ResultFolder(path, outputs.inputs)
+    layout, kept = Layout(**outputs.layout), list[viz.Result]()
+
+    def write_sheet(path: Any) -> None:
+        whole = viz.Result.concatenated(kept)
+        layout.write(whole.sheet(), path, whole.settings)
+
+    with ExitStack() as stack:
+        path = stack.enter_context(outputs.main.claimed()) if outputs.main.is_folder else None
+        folder = ResultFolder(path, outputs.inputs, layout.dpi) if path else None
+
+        def add(result: viz.Result) -> None:
+            with signals.deferred():
+                if folder:
+                    folder.add_now(result.entries(), result.settings)
+                kept.append(result if is_vector(outputs.main.likely) else result.shrunk())
+
         try:
-            for result in results:
-                with signals.deferred():
-                    folder.add_now(result)
+            yield add
         finally:
-            if folder:
-                saving.Destination(path, "", "").write(lambda _: folder.finish())
-
-
-def _onto_one_sheet(results: Iterator["viz.Result"], outputs: saving.Outputs) -> None:
-    from cnnviz.io.writing import write_picture
-
-    sheet: list[viz.Result] = []
-    try:
-        for result in results:
-            sheet.append(result.shrunk())
-    finally:
-        if sheet:
-            joined = viz.Result.joined(sheet)
-            outputs.main.write(lambda path: write_picture(joined.grid(), path, joined.settings))
+            if kept and folder:
+                saving.Destination(path, "", "").write(lambda _: folder.finish(write_sheet))
+            elif kept:
+                outputs.main.write(write_sheet)
 
 
 def _expanded(named: Sequence[str]) -> list[Path]:
@@ -107,8 +100,10 @@ def _expanded(named: Sequence[str]) -> list[Path]:
     return photos
 
 
-def _scaling(photo: Path | None, settings: dict[str, Any]) -> str:
-    if not settings["scaled_from"] or photo is None:
+def _scaling(settings: dict[str, Any]) -> str:
+    if not settings["scaled_from"]:
         return ""
     before, after = shape_text(settings["scaled_from"]), shape_text(settings["shape"][:0:-1])
-    return f"{photo.name} is scaled from {before} to {after}. --size full keeps its own size."
+    return (
+        f"{settings['photo']} is scaled from {before} to {after}. --size full keeps its own size."
+    )

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +75,8 @@ class Outputs:
     frames: str | None = None
     plot: str | None = None
     inputs: Sequence[str] = ()
+    #: What was asked of the figure.
+    layout: session.Options = field(default_factory=dict)
     #: Where the result went, once it is saved.
     saved: Path | None = None
 
@@ -83,12 +85,17 @@ class Outputs:
         cls, options: session.Options, default_stem: str, *inputs: str, suffix: str = ".png"
     ) -> "Outputs":
         from cnnviz.io import outputs
+        from cnnviz.results.base import Layout
         from cnnviz.results.folder import GRID, ResultFolder
 
         main = Destination(options.pop("output"), default_stem, suffix)
         frames, plot = options.pop("frames", None), options.pop("plot", None)
+        layout = {name: options.pop(name) for name in ("title", "columns", "dpi")}
+        layout["width"], captions = options.pop("figure_width"), options.pop("captions")
+        layout["captions"] = False if options.pop("no_captions") else captions or True
+        Layout(**layout)  # A mistake in it should not wait for the work.
         named = map(options.get, INPUT_OPTIONS)
-        arrays = (each for each in options["extra_inputs"] if isinstance(each, Path))
+        arrays = (each for each in options.get("extra_inputs", ()) if isinstance(each, Path))
         sources = [*inputs, *filter(None, named), *map(str, arrays)]
         (ResultFolder if main.is_folder else outputs.check_picture)(main.likely, sources)
         if frames:
@@ -97,7 +104,7 @@ class Outputs:
         if plot:
             outputs.check_picture(plot, sources)
         outputs.check_distinct(filter(None, [main.likely, Path(main.likely, GRID), frames, plot]))
-        return cls(main, frames, plot, sources)
+        return cls(main, frames, plot, sources, layout)
 
     def check_data(self, model: "viz.Model") -> None:
         """Checks the file that goes beside a drawing, once the model has said that there is one."""
@@ -122,7 +129,7 @@ class Outputs:
         with signals.deferred():
             others = filter(None, [self.frames, self.plot] * self.main.is_folder)
             spare = [*self.inputs, *others]
-            self.saved = self.main.write(lambda path: result.save(path, spare=spare))
+            self.saved = self.main.write(lambda path: result.save(path, spare=spare, **self.layout))
             if self.frames:
                 print_path(result.save_frames(self.frames))
             if self.plot:

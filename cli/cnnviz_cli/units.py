@@ -19,20 +19,21 @@ choice = options.group(
     options.filters,
     neurons,
     at,
-    options.classes,
+    options.classes(help="Classes, by number or name."),
     options.file(
         "--direction", help="A .npy of one vector in the layer's channels, or of several."
     ),
+    options.flag("--cosine", help="Score --direction by the cosine, not the dot product."),
     options.file("--similar-to", help="The cosine with this input's embedding, or --layer's."),
 )
 
 
 def objective(chosen: session.Options, *, needed: bool = True) -> Any:
     """Takes the options of `choice` out of `chosen`."""
-    layer, position = chosen.pop("layer"), chosen.pop("at")
+    layer, position, cosine = map(chosen.pop, ("layer", "at", "cosine"))
     kinds = ("filters", "neurons", "classes", "direction", "similar_to")
     asked = session.given({name: chosen.pop(name) for name in kinds})
-    if not (needed or asked or layer or position):
+    if not (needed or asked or layer or position or cosine):
         return None
     if len(asked) != 1:
         raise click.UsageError(
@@ -41,6 +42,8 @@ def objective(chosen: session.Options, *, needed: bool = True) -> Any:
     ((kind, units),) = asked.items()
     if position and kind != "neurons":
         raise click.UsageError("--at goes with --neuron.")
+    if cosine and kind != "direction":
+        raise click.UsageError("--cosine goes with --direction.")
     if kind == "classes":
         if layer:
             raise click.UsageError("--class reads the model's output, so it takes no --layer.")
@@ -50,7 +53,7 @@ def objective(chosen: session.Options, *, needed: bool = True) -> Any:
     if not layer:
         raise click.UsageError("Name the layer with --layer. `cnnviz layers` lists them.")
     if kind == "direction":
-        return viz.Direction(layer, units)
+        return viz.Direction(layer, units, bool(cosine))
     if kind == "neurons":
         return viz.Neuron(layer, parsing.chosen(units), position)
     return viz.Filter(layer, parsing.chosen(units))

@@ -1,1 +1,1 @@
-"""Looks inside a network without climbing: weights, maps, evidence and real examples."""
+"""Looks inside a network without optimizing: weights, maps, evidence and real examples."""

@@ -5,33 +5,46 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from cnnviz.domains.changes import noting_changes, recorded
-from cnnviz.drawing.figures import Cell, Key, Row, chart_below, in_rows, sheet
 from cnnviz.drawing.heat import heat_picture, scaled_to_one
+from cnnviz.drawing.sheets import Group, Key, Sheet
 from cnnviz.errors import require, require_count, shape_text
 from cnnviz.models import hardware, trunk
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model, require_model
 from cnnviz.models.placement import over_input, upright
-from cnnviz.results.base import BaseResult, Entry
+from cnnviz.options import documented
+from cnnviz.results.base import Analysis
+from cnnviz.results.folder import Entry
 from cnnviz.spaces import Space
 from cnnviz.tensors.sizing import Size, resolve_size
 
-COLUMNS, IN_ONE_LAYER, PREDICTIONS = 8, 32, 5
+COLUMNS, IN_ONE_LAYER, PREDICTIONS, SIDE = 8, 32, 5, 126
 
 
 @dataclass(repr=False, kw_only=True)
-class FeatureMaps(BaseResult):
+class FeatureMaps(Analysis):
+    """What `activations` returns.
+
+    Attributes:
+        input: (*shape): as the model saw it.
+        maps: Each layer's output by name, as (channels, *size) in float32.
+        predictions: Unless one layer was asked for, the likeliest classes with their
+            probabilities, or a model's plain values.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> viz.activations(net, picture, "relu2").maps["relu2"].shape
+        torch.Size([50, 11, 11])
+    """
+
     space: Space
     input: Tensor
-    #: Each layer's output, (channels, *size), in float32.
     maps: dict[str, Tensor]
     layers: dict[str, Layer]
-    #: Unless one layer was asked for: the likeliest classes' probabilities, or a model's values.
     predictions: list[tuple[str, float]]
     #: How many of a layer's maps are drawn.
     count: int
@@ -43,38 +56,28 @@ class FeatureMaps(BaseResult):
         return {name: pool(maps.reshape(len(maps), -1)) for name, maps in self.maps.items()}
 
     def strongest(self, layer: str) -> list[int]:
+        """The filters of `layer`, from the highest degree of activation down."""
         return self.degrees[layer].argsort(descending=True, stable=True).tolist()
 
-    def _figure(self) -> Figure:
-        rows = [Row([(self.space.renderer.draw(self.input), "")], "input")]
-        names, values = [name for name, _ in self.predictions], [p for _, p in self.predictions]
-        label = self.settings.get("measure", "")
+    def sheet(self) -> Sheet:
+        groups = [Group([(self.space.renderer.draw(self.input), "")], "input", side=SIDE)]
+        columns = COLUMNS // 2 if self.space.renderer.overlays_maps else COLUMNS
         for layer, maps in self.maps.items():
-            entries = list(self._entries(layer))
+            entries, heading = list(self._entries(layer)), f"{layer}, {shape_text(maps.shape)}"
             if maps[0].numel() == 1:
-                names, values = [each.unit for each in entries], [each.score for each in entries]
-                label = "activation"
-                continue
-            cells: list[Cell] = [
-                (e.picture, f"{e.details['filter']}: {e.score:.3g}") for e in entries
-            ]
-            first, *rest = in_rows(
-                cells, COLUMNS // 2 if self.space.renderer.overlays_maps else COLUMNS
-            )
-            rows += [Row(first.cells, f"{layer}, {shape_text(maps.shape)}"), *rest]
+                groups.append(Group((), heading, bars=[(e.unit, e.score) for e in entries]))
+            else:
+                cells = [(e.picture, f"{e.details['filter']}: {e.score:.3g}") for e in entries]
+                groups.append(Group(cells, heading, min(columns, len(cells)), SIDE))
+        has_maps = any(group.cells for group in groups[1:])
+        if self.predictions:
+            groups.append(Group((), self.settings["measure"], bars=self.predictions))
+        if not has_maps:
+            return Sheet(groups, "Units, strongest first")
         title = "Feature maps, strongest first\nUnder each: the filter, and its score."
-        key = (
-            Key("activation, over the greatest in that map", -self._is_signed)
-            if len(rows) > 1
-            else None
+        return Sheet(
+            groups, title, [Key("activation, over the greatest in that map", self._is_signed)]
         )
-        below = 0.6 + 0.22 * len(names) if names else 0
-        figure = sheet(
-            title if key else "Units, strongest first", rows, inches=1.15, key=key, below=below
-        )
-        if names:
-            chart_below(figure, below, names, values, label)
-        return figure
 
     def entries(self) -> Iterator[Entry]:
         for layer in self.maps:
@@ -102,6 +105,7 @@ class FeatureMaps(BaseResult):
             yield Entry(f"{layer} filter {index}", picture, degrees[index].item(), values, details)
 
 
+@documented("activations")
 def activations(
     model: Model,
     image: Any,
@@ -113,7 +117,13 @@ def activations(
 ) -> FeatureMaps:
     """One layer's maps or, without a layer, each stage's and the top predictions.
 
-    All maps are returned, and the strongest `count` of each layer are drawn.
+    Returns:
+        A `FeatureMaps` with all the maps, of which its figure draws the strongest.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> len(viz.activations(net, picture).predictions)
+        5
     """
     model = require_model(model)
     space = model.space
@@ -127,12 +137,12 @@ def activations(
     size = space.size if size is None else resolve_size(size, space.reader.size_of(image))
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, 0), torch.no_grad():
-        extractor = Extractor(model, names + [LOGITS] * predicts, device, "fp32", simplify=False)
+        extractor = Extractor(model, names + [LOGITS] * predicts, device, "fp32", optimize=False)
         extractor.require_room(size)
         with noting_changes() as changes:
             x = space.reader.read(image, size)
         if predicts and not extractor.takes(size):  # Its head is for one size only.
-            extractor, predicts = Extractor(model, names, device, "fp32", simplify=False), False
+            extractor, predicts = Extractor(model, names, device, "fp32", optimize=False), False
         layers = extractor.layers_at(size)
         seen = extractor(x[None].to(device))
     for name, output in seen.items():

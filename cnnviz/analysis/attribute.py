@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
 from PIL.Image import Image as Picture
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
@@ -19,24 +18,29 @@ from cnnviz.domains.changes import recorded
 from cnnviz.domains.datasets.items import Item
 from cnnviz.domains.datasets.sources import Normalized
 from cnnviz.domains.datasets.streaming import Stream
-from cnnviz.drawing.figures import Key, Row, sheet
 from cnnviz.drawing.heat import scaled_to_one
-from cnnviz.errors import Error, Interrupted, Notice, require, require_choice
+from cnnviz.drawing.sheets import Group, Key, Sheet
+from cnnviz.errors import Error, Notice, require, require_choice
 from cnnviz.io.reading import names_of
 from cnnviz.io.spool import Spool
 from cnnviz.models import hardware, trunk
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model, require_model
-from cnnviz.objectives.base import Activations, Objective, as_objective, differentiating
-from cnnviz.objectives.units import Class, Neuron, region_on
-from cnnviz.optim.run import Progress, ProgressCallback
-from cnnviz.results.base import BaseResult, Entry
+from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.binding import for_examples
+from cnnviz.objectives.composite import as_objective
+from cnnviz.objectives.gradients import differentiating
+from cnnviz.objectives.units import Class, region_on
+from cnnviz.options import documented
+from cnnviz.progress import Progress, ProgressCallback, keeping_work
+from cnnviz.results.base import Analysis
+from cnnviz.results.folder import Entry
 from cnnviz.spaces import Space
 
 DELETION_STEPS = 16
-# Simplifying a network costs about as much as it saves on this many passes.
-WORTH_SIMPLIFYING = 15
+# Optimizing the graph costs about as much as it saves on this many passes.
+WORTH_OPTIMIZING = 15
 MOST_ROWS = 24
 # Each small answer that is kept leaves a hole among the large blocks that glibc recycles.
 TIDY_EVERY = 64
@@ -89,16 +93,29 @@ class Evidence:
 
 
 @dataclass(repr=False, kw_only=True)
-class Attribution(BaseResult):
+class Attribution(Analysis):
+    """What `attribute` returns.
+
+    Attributes:
+        evidence: One for each input, unit and method, in that order. Each has the `input`, the
+            unit's `score`, the method's own `values`, a `map` of (*size) and a `deletion` score.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> (evidence,) = viz.attribute(net, picture, 7, method="integrated").evidence
+        >>> evidence.unit, evidence.values.shape
+        ('class 7', torch.Size([1, 28, 28]))
+    """
+
     space: Space
-    #: By input, then by unit, then by method.
     evidence: list[Evidence]
 
     @property
     def maps(self) -> Tensor:
+        """(evidence, *size): the importance of each place."""
         return torch.stack([each.map for each in self.evidence])
 
-    def _figure(self) -> Figure:
+    def sheet(self) -> Sheet:
         across, rows = len(self.settings["methods"]), []
         for first in range(0, min(len(self.evidence), MOST_ROWS * across), across):
             answers = self.evidence[first : first + across]
@@ -109,7 +126,7 @@ class Attribution(BaseResult):
                 (self._drawn(each), f"{METHODS[each.method].title}\n{_verdict(each)}")
                 for each in answers
             ]
-            rows.append(Row(cells, one.unit))
+            rows.append(Group(cells, one.unit, len(cells), 224))
         left_out = len(self.evidence) // across - len(rows)
         title = "Where the evidence lies\nA lower deletion score is a truer map."
         if layers := self.settings.get("cam_layers"):
@@ -117,7 +134,7 @@ class Attribution(BaseResult):
         title += f"\n{left_out:,} more rows are not shown. A folder as output holds all." * bool(
             left_out
         )
-        return sheet(title, rows, inches=2.04, key=Key("evidence, from the least to the most"))
+        return Sheet(rows, title, [Key("evidence, from the least to the most")])
 
     def entries(self) -> Iterator[Entry]:
         for each in self.evidence:
@@ -137,6 +154,7 @@ class Attribution(BaseResult):
         return self.space.renderer.overlay(evidence.input, heat)
 
 
+@documented("attribute")
 def attribute(
     model: Model,
     image: Any,
@@ -152,19 +170,13 @@ def attribute(
 ) -> Attribution:
     """Shows where in an input the evidence for a unit lies, in float32.
 
-    Args:
-        model: From `load` or `Model`.
-        image: An input, or a list, a folder or a dataset of them.
-        target: Any objective, or classes by position or name. By default, each input's top
-            class, or what sets its embedding apart from a blank input's.
-        method: One or several of gradcam, saliency, smoothgrad, guided, integrated and occlusion.
-            "all" is those that the model allows.
-        cam_layer: Where Grad-CAM looks. By default, the last map on the way to the unit.
-        region: For a segmenter, a mask that is white where the class's map counts.
-        deletion: Measure each deletion score along the way, and not when it is first asked for.
-        seed: For SmoothGrad's noise.
-        device: Where to run. By default, the fastest there is.
-        progress: Called with a `Progress` after each input.
+    Returns:
+        An `Attribution`. After Ctrl-C, `Interrupted` holds the evidence found so far.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> viz.attribute(net, picture, method=["gradcam", "occlusion"]).maps.shape
+        torch.Size([2, 28, 28])
     """
     model = require_model(model)
     space = model.space
@@ -179,23 +191,28 @@ def attribute(
     is_brief = all(METHODS[name].passes == 1 for name in methods)
     with hardware.working(device, seed, is_brief=is_brief):
         objective = _bound_objective(target, region, model, device)
-        count = len(objective.units(model)) if objective else 1
-        read = list(objective.layers) if objective else [LOGITS]
         area = None if objective else region_on(model.layer(LOGITS), model, region)
-        is_local = area is not None or _is_local(model, objective, read)
-        cam = []
-        if "gradcam" in methods:
-            with _dropping("gradcam", methods, is_all and cam_layer is None):
-                cam = _cam_layers(model, read, cam_layer, is_local)
+        read = list(objective.layers) if objective else [LOGITS]
+        # Each item of a list has its own layers for Grad-CAM.
+        asked, cam = [], list[Layer]()
+        for part in objective.separate() if objective else [None]:
+            own, layers = list(part.layers) if part else read, []
+            is_local = area is not None or _is_local(model, part, own)
+            if "gradcam" in methods:
+                with _dropping("gradcam", methods, is_all and cam_layer is None):
+                    layers = _cam_layers(model, own, cam_layer, is_local)
+            units = range(len(part.units(model)) if part else 1)
+            asked += [(part, unit, layers, is_local) for unit in units]
+            cam += [layer for layer in layers if layer not in cam]
         several = isinstance(image, list | tuple) or getattr(image, "ndim", 0) > len(space.shape)
         is_data = isinstance(image, Normalized | DataLoader | Dataset)
         stream = Stream(image if is_data else list(image) if several else [image], space)
-        total = (stream.total or 1) * count * sum(METHODS[name].passes for name in methods)
+        total = (stream.total or 1) * len(asked) * sum(METHODS[name].passes for name in methods)
         names = read + [layer.name for layer in cam]
-        # Only the simplified network has a gradient where the model's own code cuts it.
+        # Only the optimized graph has a gradient where the model's own code cuts it.
         is_cut = model.graph.cuts_gradient or any(model.graph.source_of(x).is_spent for x in cam)
-        simplify = total > WORTH_SIMPLIFYING or is_cut
-        extractor = Extractor(model, names, device, "fp32", simplify=simplify)
+        optimize = total > WORTH_OPTIMIZING or is_cut
+        extractor = Extractor(model, names, device, "fp32", optimize=optimize)
         settings = {"method": "attribute", **extractor.settings(space.size), "methods": methods}
         settings |= {"seed": int(seed)} | ({"cam_layers": names[len(read) :]} if cam else {})
         settings |= names_of(region=region)
@@ -207,25 +224,21 @@ def attribute(
         result = Attribution(
             settings=settings, problems=stream.problems, space=space, evidence=found
         )
-        try:
+        with keeping_work(lambda _: result if found else None):
             for number, ((item,), x) in enumerate(stream.batches(1), 1):
                 if number % TIDY_EVERY == 0:
                     hardware.release_memory()
                 kept, x = spool.keep(x), x.to(device)
-                settings |= stream.settings()
-                for unit in range(count):
-                    question = Question(extractor, x, objective, unit, cam, is_local, area, seed)
+                result.settings |= stream.settings()
+                for about in asked:
+                    question = Question(extractor, x, *about, area, seed)
                     answers = _answers(question, item, kept, spool, methods, is_all and not found)
                     for each in answers if deletion else ():
                         _ = each.deletion
                     found += answers
+                    result.settings["methods"] = methods
                     done += sum(METHODS[name].passes for name in methods)
                     report(Progress(done, total, settings))
-        except KeyboardInterrupt:
-            if not found:
-                raise
-            settings["interrupted"] = True
-            raise Interrupted(result) from None
     return result
 
 
@@ -289,20 +302,19 @@ def _deletion(question: Question, importance: Tensor) -> float:
     )
     cuts = torch.linspace(0, order.numel(), DELETION_STEPS + 1).view(-1, *[1] * (x.ndim - 1))
     inputs = torch.where((order < cuts).to(x.device), question.baseline_input, x)
+    assert objective is not None
     with hardware.working(x.device, 0, is_brief=True), torch.no_grad():
-        if isinstance(objective, Class) and objective.head.has_probabilities:
-            curve = torch.cat(
-                [
-                    objective.select([question.unit] * len(batch), x.device).response(
-                        Activations(question.extractor(batch), batch)
-                    )
-                    for batch in inputs.split(question.batch_size)
-                ]
-            )
-        else:
-            curve = torch.cat([question(batch) for batch in inputs.split(question.batch_size)])
-            curve = curve - curve[curve.isfinite()][-1]
-        # A model that stretches its input's range has no answer for a blank.
+        scores, probabilities = [], []
+        for batch in inputs.split(question.batch_size):
+            own = objective.select([question.unit] * len(batch), x.device)
+            seen = Activations(question.extractor(batch), batch)
+            scores.append(own.score(seen))
+            if (found := own.probability(seen)) is not None:
+                probabilities.append(found)
+        curve = torch.cat(probabilities or scores)
+        if not probabilities:
+            curve = curve - curve[curve.isfinite()][-1:].sum()
+        # A model that stretches its input's range has no answer for the baseline.
         curve = curve.nan_to_num(0, 0, 0)
     return (torch.trapezoid(curve, dx=1 / DELETION_STEPS) / (curve.abs().max() or 1)).item()
 
@@ -312,20 +324,19 @@ def _bound_objective(
 ) -> Objective | None:
     if target is None:
         return None
-    is_objective = isinstance(target, Objective) or callable(target)
+    first = target[0] if isinstance(target, list | tuple) and target else target
+    is_objective = isinstance(first, Objective) or callable(first)
     objective = as_objective(target) if is_objective else Class(target)
     if region is not None:
         if not isinstance(objective, Class):
             raise Error("A region goes with a segmenter's classes, not with another unit.")
         objective = replace(objective, region=region, head=None)
-    return objective.bind(model, device)
+    return for_examples(objective, model, device)
 
 
 def _is_local(model: Model, objective: Objective | None, read: Sequence[str]) -> bool:
     """A neuron in a map, a class in a region, or one that is a place, as a move on a board is."""
-    if isinstance(objective, Neuron) and math.prod(model.layer(objective.layer).size) > 1:
-        return True
-    if isinstance(objective, Class) and objective.region is not None:
+    if objective and objective.is_local(model):
         return True
     last = trunk.maps(model)[-1:] if LOGITS in read else []
     return any(

@@ -17,8 +17,10 @@ from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model
+from cnnviz.models.ops import ACTIVATIONS, RELUS
 from cnnviz.models.placement import over_input
-from cnnviz.objectives.base import Activations, Objective, gradient_of
+from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.similarity import Similarity, embedding_of
 from cnnviz.objectives.units import Class
 from cnnviz.tensors.rng import SampleRNG
@@ -37,7 +39,7 @@ class Unsuited(Error):
 
 
 class _Distinctness(Similarity):
-    """What sets an input's embedding apart from a blank's. Its likeness to itself has no slope."""
+    """What sets an input's embedding apart from the baseline's. Its cosine with itself is flat."""
 
     def units(self, model: Model) -> list[str]:
         return ["its embedding, against a blank's"]
@@ -90,8 +92,8 @@ class Question:
         head = self.extractor.model.head
         if head.task == "embedding":
             with torch.no_grad():
-                blank = self.extractor.exact(self.baseline_input)[LOGITS]
-            own, other = (F.normalize(embedding_of(each)) for each in (output, blank))
+                empty = self.extractor.exact(self.baseline_input)[LOGITS]
+            own, other = (F.normalize(embedding_of(each)) for each in (output, empty))
             return _Distinctness(None, embedding=own - other)
         top = torch.tensor([head.top(output.cpu(), self.region)])
         return Class(top, region=self.region, head=head)
@@ -170,7 +172,7 @@ def guided(question: Question) -> Tensor:
 
 
 def integrated(question: Question) -> Tensor:
-    """The gradient along the line from blank, which sums to the gain (Sundararajan et al. 2017)."""
+    """The gradient, summed along the line from the baseline (Sundararajan et al. 2017)."""
     return attr.IntegratedGradients(_known(question)).attribute(
         question.x,
         question.baseline_input,
@@ -180,7 +182,7 @@ def integrated(question: Question) -> Tensor:
 
 
 def occlusion(question: Question) -> Tensor:
-    """How far the score falls when a window is made blank (Zeiler and Fergus 2014)."""
+    """How far the score falls when a window is the baseline (Zeiler and Fergus 2014)."""
     channels, *size = question.x.shape[1:]
     window = question.extractor.model.space.occluder(size, WINDOWS_ACROSS)
     return attr.Occlusion(_known(question)).attribute(
@@ -234,12 +236,6 @@ def _known(question: Question) -> Question:
 
 
 class _Guide(TorchFunctionMode):
-    RELUS = frozenset({"relu", "relu6"})
-    OTHERS = frozenset(
-        {"gelu", "silu", "hardswish", "mish", "elu", "selu", "celu", "leaky_relu", "prelu"}
-        | {"rrelu", "softplus", "tanh", "hardtanh", "threshold", "_threshold", "clamp", "clamp_min"}
-    )
-
     def __init__(self) -> None:
         super().__init__()
         self.relus = 0
@@ -252,9 +248,9 @@ class _Guide(TorchFunctionMode):
         output, name = func(*args, **kwargs), getattr(func, "__name__", "").rstrip("_")
         if isinstance(output, Tensor) and output.requires_grad:
             # nn.ReLU6 is a hardtanh from zero.
-            if name in self.RELUS or (name == "hardtanh" and kwargs.get("min_val") == 0):
+            if name in RELUS or (name == "hardtanh" and kwargs.get("min_val") == 0):
                 self.relus += 1
                 output.register_hook(torch.relu)
-            elif name in self.OTHERS:
+            elif name in ACTIVATIONS:
                 self.others.add(name)
         return output

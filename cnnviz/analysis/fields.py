@@ -5,21 +5,22 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from matplotlib.figure import Figure
 from torch import Tensor
 
 from cnnviz.domains.changes import noting_changes, recorded
-from cnnviz.drawing.figures import Key, Row, sheet
 from cnnviz.drawing.heat import scaled_to_one
+from cnnviz.drawing.sheets import Group, Key, Sheet
 from cnnviz.errors import shape_text
 from cnnviz.io.reading import names_of
 from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.model import Model, require_model
 from cnnviz.models.placement import Box
-from cnnviz.objectives.base import gradient_of
+from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.units import Neuron
-from cnnviz.results.base import BaseResult, Entry
+from cnnviz.options import documented
+from cnnviz.results.base import Analysis
+from cnnviz.results.folder import Entry
 from cnnviz.spaces import Space
 
 TRIES, NOISE = 8, 0.1
@@ -28,17 +29,29 @@ HELD = 0.9
 
 
 @dataclass(repr=False, kw_only=True)
-class Field(BaseResult):
+class Field(Analysis):
+    """What `receptive_field` returns.
+
+    Attributes:
+        input: (*shape): as the model saw it.
+        theoretical: All that the neuron can see, as a slice of each axis of the input.
+        effective: The part that holds 90% of the influence along each axis.
+        influence: (*size): the mean size of the neuron's gradient at each place.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.receptive_field(net, viz.Neuron("conv2")).influence.shape
+        torch.Size([28, 28])
+    """
+
     unit: str
     space: Space
     input: Tensor
-    #: Slices of the input's axes, cut off at its edges.
     theoretical: Box
     effective: Box
-    #: (*size): the mean size of the neuron's gradient at each place.
     influence: Tensor
 
-    def _figure(self) -> Figure:
+    def sheet(self) -> Sheet:
         (entry,) = self.entries()
         could, does = (shape_text(b.stop - b.start for b in box) for box in self._boxes.values())
         cells = [
@@ -53,7 +66,7 @@ class Field(BaseResult):
             ),
         ]
         title = f"The receptive field of {self.unit}"
-        return sheet(title, [Row(cells)], inches=2.6, key=Key("share of the greatest influence"))
+        return Sheet([Group(cells, side=286)], title, [Key("share of the greatest influence")])
 
     def entries(self) -> Iterator[Entry]:
         picture = self.space.renderer.overlay(self.input, scaled_to_one(self.influence, 0.002))
@@ -65,6 +78,7 @@ class Field(BaseResult):
         return {"theoretical": self.theoretical, "effective": self.effective}
 
 
+@documented("receptive_field")
 def receptive_field(
     model: Model,
     neuron: Neuron,
@@ -73,13 +87,22 @@ def receptive_field(
     seed: int = 0,
     device: str | torch.device | None = None,
 ) -> Field:
-    """A neuron's field on noisy copies of an image, or on noise. Several neurons are averaged."""
+    """A neuron's field on noisy copies of an image, or on noise. Several neurons are averaged.
+
+    Returns:
+        A `Field`.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> viz.receptive_field(net, viz.Neuron("conv2", at=(2, 3)), picture).theoretical
+        (slice(4, 12, None), slice(6, 14, None))
+    """
     model = require_model(model)
     space = model.space
     device = hardware.pick_device(device, model.module)
     with hardware.working(device, seed):
         bound, layer = neuron.bind(model, device), model.layer(neuron.layer)
-        position, units = bound.position(layer.size), bound.units(model)
+        position, units = bound.position_in(layer.size), bound.units(model)
         generator = torch.Generator().manual_seed(seed % 2**63)
         with noting_changes() as changes:
             is_noise = image is None
@@ -89,7 +112,7 @@ def receptive_field(
                 else space.reader.read(image, space.size)
             )
         is_cut = model.graph.cuts_gradient
-        extractor = Extractor(model, [layer.name], device, "fp32", simplify=is_cut)
+        extractor = Extractor(model, [layer.name], device, "fp32", optimize=is_cut)
         influence = torch.zeros(space.size)
         for _ in range(TRIES):
             free = (

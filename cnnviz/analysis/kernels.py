@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
-from matplotlib.figure import Figure
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.drawing.figures import Key, in_rows, sheet
 from cnnviz.drawing.heat import coloured, scaled_to_one
+from cnnviz.drawing.sheets import Group, Key, Sheet
 from cnnviz.drawing.sketches import mosaic
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.io.pixels import to_picture
@@ -20,16 +19,29 @@ from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model, require_model
 from cnnviz.models.placement import upright
 from cnnviz.objectives.units import Filter, Indices
-from cnnviz.results.base import BaseResult, Entry
+from cnnviz.options import documented
+from cnnviz.results.base import Analysis
+from cnnviz.results.folder import Entry
 
 MOST_FILTERS, MOST_DEEP_FILTERS, MOST_INPUTS = 128, 32, 64
 
 
 @dataclass(repr=False, kw_only=True)
-class Kernels(BaseResult):
+class Kernels(Analysis):
+    """What `kernels` returns.
+
+    Attributes:
+        filters: The number of each filter.
+        weights: (filters, input channels, *kernel), as the layer applies them.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.kernels(net, "conv2", [3, 4]).filters
+        [3, 4]
+    """
+
     layer: str
     filters: list[int]
-    #: (filters, input channels, *kernel), as the layer applies them.
     weights: Tensor
     #: How many filters the figure shows.
     shown: int
@@ -40,7 +52,7 @@ class Kernels(BaseResult):
     def in_colour(self) -> bool:
         return self.colours is not None
 
-    def _figure(self) -> Figure:
+    def sheet(self) -> Sheet:
         _, inputs, *kernel = self.weights.shape
         cells = [(self._drawn(row), str(i)) for row, i in enumerate(self.filters[: self.shown])]
         some = (
@@ -56,10 +68,10 @@ class Kernels(BaseResult):
                 else "each input channel"
             )
             title += f"Each filter shows a kernel for {which}."
-        key = None if self.in_colour else Key("weight, over the filter's largest", -1)
+        keys = [] if self.in_colour else [Key("weight, over the filter's largest", signed=True)]
         is_simple = self.in_colour or inputs == 1
-        rows = in_rows(cells, 16 if is_simple and len(cells) > 40 else 8)
-        return sheet(title, rows, inches=0.62 if is_simple else 1.3, key=key)
+        columns = min(len(cells), 16 if is_simple and len(cells) > 40 else 8)
+        return Sheet([Group(cells, "", columns, 68 if is_simple else 143)], title, keys)
 
     def entries(self) -> Iterator[Entry]:
         for row, (index, weights) in enumerate(zip(self.filters, self.weights, strict=True)):
@@ -85,10 +97,19 @@ class Kernels(BaseResult):
         return mosaic(tiles.repeat_interleave(factor, 2).repeat_interleave(factor, 3), ground=0.55)
 
 
+@documented("kernels")
 def kernels(model: Model, layer: str | None = None, filters: Indices = None) -> Kernels:
     """The weights of a convolution or a fully connected layer, by default the model's first.
 
     Weight normalization and standardization are applied, as they are when the model runs.
+
+    Returns:
+        A `Kernels`.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.kernels(net, "conv2").weights.shape
+        torch.Size([50, 25, 3, 3])
     """
     model = require_model(model)
     weighted = [each for each in model.layers if each.dense_parameters]

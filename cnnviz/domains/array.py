@@ -18,13 +18,21 @@ from cnnviz.drawing.sketches import mosaic, traces
 from cnnviz.errors import require, shape_text
 from cnnviz.io.arrays import read_array, write_array
 from cnnviz.io.pixels import to_pixels
+from cnnviz.options import documented
 from cnnviz.tensors.resampling import resized
 
 MOST_TRACES = 12
 
 
+@documented("space")
 class Array(Space):
-    """Any float32 array of (channels, *size) whose values lie within `value_range`."""
+    """Any float32 array of (channels, *size) whose values lie within `value_range`.
+
+    Example:
+        >>> space = viz.spaces.Array((2, 256), value_range=(-2, 2))
+        >>> viz.Model(torch.nn.Conv1d(2, 4, 5), space=space).layers[0].shape
+        (4, 252)
+    """
 
     noun = ".npy file"
 

@@ -22,17 +22,17 @@ def require_continuous(space: Space, method: str) -> None:
 class Discrete(Space):
     """Each position holds one piece, written across the channels.
 
-    A climb goes from one valid input to the next. The gradient only says which to try.
+    A search goes from one valid input to the next. The gradient only says which to try.
     """
 
     is_resizable = False
-    #: The most steps, by quality. A climb ends sooner once nothing is left to try.
+    #: The most steps, by quality. A search ends sooner once nothing is left to try.
     steps: ClassVar[Mapping[str, int]]
     #: Pieces are taken away afterwards, for as long as this share of the gain remains.
     keeps = 1.0
 
     @abstractmethod
-    def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
+    def alternatives(self, x: Tensor, gradient: Tensor, earlier: Tensor | None) -> Tensor:
         """(samples, choices, channels, *size): what might stand at each position instead.
 
         `earlier` is (samples, results, channels, *size), for a result that should differ from them.

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from cnnviz.domains.reading import Reader
 from cnnviz.domains.rendering import Renderer
 from cnnviz.errors import require, shape_text
+from cnnviz.options import documented
 from cnnviz.tensors.rng import SampleRNG
 
 #: What a unit asks for: a pattern everywhere, a pattern in one place, or a whole input.
@@ -29,12 +30,18 @@ def call_plainly(module: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Any
     return module(x, *args, **kwargs)
 
 
+@documented("space")
 class Space(ABC):
     """The valid inputs of a model, of shape (channels, *size).
 
     Optimization works on values in 0..1. `finish` turns them into what the user gets, and the
     model is given that, less `mean` and over `std`. A subclass sets `reader` and `renderer`, and
     gives a `preset`.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> isinstance(net.space, viz.spaces.Space), net.space.size
+        (True, (28, 28))
     """
 
     reader: Reader
@@ -46,7 +53,7 @@ class Space(ABC):
     #: Whether the channels are red, green and blue.
     has_colour = False
     is_resizable = True
-    #: A result whose values span less than this was blanked by the default penalties.
+    #: A result whose values span less than this was emptied by the default penalties.
     faintest = 0.5
     #: How many different results each unit gets by default.
     variants = 1
@@ -141,7 +148,7 @@ class Space(ABC):
         return self.valid(torch.rand(self.channels, *size, generator=generator))
 
     def occluder(self, size: Sequence[int], across: int) -> tuple[int, ...]:
-        """The size of the window to blank, when about this many should fit across the input."""
+        """The size of the window to occlude, when about this many should fit across the input."""
         return tuple(min(extent, max(1, 2 * round(extent / across / 2))) for extent in size)
 
     def settings(self) -> dict[str, Any]:

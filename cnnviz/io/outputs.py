@@ -22,7 +22,8 @@ DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 
 
 def check_picture(path: PathLike, inputs: Iterable[PathLike] = ()) -> None:
-    writing.picture_format(path)
+    if not writing.is_vector(path):
+        writing.picture_format(path)
     check_writable(path, inputs)
 
 

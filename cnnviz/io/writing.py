@@ -10,16 +10,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from PIL import ExifTags, Image, PngImagePlugin
 
 from cnnviz.errors import Error, require
 from cnnviz.io.reading import MARK, opaque
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 PathLike = str | os.PathLike[str]
 
 ANIMATION_SUFFIXES = (".gif", ".webp")
+VECTOR_SUFFIXES = (".svg", ".pdf")
+PRINT_DPI = 300
 PARTIAL = ".cnnviz-{}.part"
 FORMATS_WITH_ALPHA = ("PNG", "WEBP", "TIFF", "AVIF", "HEIF", "GIF")
 
@@ -75,17 +80,12 @@ def partial_in(folder: Path) -> Path:
     return folder / PARTIAL.format(secrets.token_hex(6))
 
 
-def write_with_companion(
-    picture: Image.Image,
-    path: PathLike,
-    settings: Mapping[str, Any],
-    write_companion: Callable[[], Path | None],
-) -> None:
-    """The picture notes its companion's digest, by which a rerun knows that it may replace it."""
+@contextmanager
+def with_companion(write_companion: Callable[[], Path | None]) -> Iterator[str]:
+    """Gives the companion's digest for a picture to carry, by which a rerun may replace it."""
     with together() as staged:
         companion = write_companion()
-        stamp = stamp_of(staged[companion.resolve()]) if companion else ""
-        write_picture(picture, path, settings, stamp=stamp)
+        yield stamp_of(staged[companion.resolve()]) if companion else ""
 
 
 def stamp_of(companion: Path) -> str:
@@ -99,13 +99,14 @@ def write_picture(
     settings: Mapping[str, Any] | None = None,
     quality: int = 95,
     stamp: str = "",
+    dpi: float = PRINT_DPI,
 ) -> None:
     """Writes in the format that the suffix names. A PNG carries the settings as text."""
     kind = picture_format(path)
     options: dict[str, Any] = {} if kind == "TIFF" else {"quality": quality}
     if settings and kind == "PNG":
         options["pnginfo"] = PngImagePlugin.PngInfo()
-        options["pnginfo"].add_text(MARK, json.dumps(settings))
+        options["pnginfo"].add_text(MARK, json.dumps(settings, default=plain))
     if stamp:
         exif = Image.Exif()
         exif[ExifTags.Base.Software] = stamp
@@ -113,7 +114,27 @@ def write_picture(
     if picture.mode == "RGBA" and kind not in FORMATS_WITH_ALPHA:
         picture = opaque(picture)
     with replacing(path) as file:
-        picture.save(file, kind, compress_level=3, **options)
+        picture.save(file, kind, compress_level=3, dpi=(dpi, dpi), **options)
+
+
+def write_vector(figure: "Figure", path: PathLike, stamp: str = "") -> None:
+    """Without a date, so that the same figure gives the same bytes."""
+    kind = Path(path).suffix.lower()[1:]
+    metadata = {"Creator": stamp or "cnnviz", "Date" if kind == "svg" else "CreationDate": None}
+    with replacing(path) as file:
+        figure.savefig(file, format=kind, metadata=metadata)
+
+
+def plain(value: Any) -> Any:
+    """What JSON holds of a numpy or torch value, or of a function or a module."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return getattr(value, "__name__", type(value).__name__)
+
+
+def as_json(data: Any) -> Any:
+    """The data as it would come back from a file."""
+    return json.loads(json.dumps(data, default=plain))
 
 
 def write_animation(frames: Sequence[Image.Image], path: PathLike, *, hold: int = 60) -> None:
@@ -129,10 +150,8 @@ def write_animation(frames: Sequence[Image.Image], path: PathLike, *, hold: int 
 
 def write_json(data: object, path: PathLike) -> None:
     with replacing(path) as file:
-        file.write(
-            json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False).encode(errors="replace")
-            + b"\n"
-        )
+        text = json.dumps(data, indent=2, ensure_ascii=False, allow_nan=False, default=plain)
+        file.write(f"{text}\n".encode(errors="replace"))
 
 
 def picture_format(path: PathLike) -> str:
@@ -142,13 +161,17 @@ def picture_format(path: PathLike) -> str:
         Image.new("RGB", (8, 8)).save(io.BytesIO(), kind)
     except (KeyError, OSError, ValueError) as error:
         raise Error(
-            f"Cannot write {path}: {suffix!r} is not a picture suffix. Use .png, .jpg or .webp."
+            f"Cannot write {path}: {suffix!r} is not a picture suffix. Use .png, .jpg or .svg."
         ) from error
     return kind
 
 
 def is_folder(path: PathLike) -> bool:
     return os.path.isdir(path) or not Path(path).suffix or str(path).endswith(("/", os.sep))  # noqa: PTH112
+
+
+def is_vector(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in VECTOR_SUFFIXES
 
 
 def can_move(path: PathLike) -> bool:

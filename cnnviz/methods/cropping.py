@@ -1,15 +1,15 @@
 """A neuron sees only part of the input, so only that part need be computed, moved and shown."""
 
+import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from cnnviz.errors import Error
 from cnnviz.models.extractor import Extractor
-from cnnviz.objectives.base import Objective, Sum
-from cnnviz.objectives.units import Neuron
+from cnnviz.objectives.base import Objective
 from cnnviz.tensors.rng import SampleRNG
 
 Box = tuple[slice, ...]
@@ -17,11 +17,16 @@ Box = tuple[slice, ...]
 
 @dataclass(frozen=True)
 class Crop:
-    """The climb runs on `window`, by an `objective` moved to suit it. Only `field` is shown."""
+    """Optimization runs on `window`, by an `objective` moved to suit it. Only `field` is shown."""
 
     objective: Objective
     window: Box
     field: Box
+
+    @classmethod
+    def whole(cls, objective: Objective, size: Sequence[int]) -> "Crop":
+        everything = tuple(slice(0, extent) for extent in size)
+        return cls(objective, everything, everything)
 
     @property
     def window_size(self) -> tuple[int, ...]:
@@ -45,40 +50,43 @@ class Crop:
         return (mask if whole is None else mask * whole[:, *self.window]).to(device)
 
 
-def plan_crop(objective: Objective, extractor: Extractor, size: Sequence[int]) -> Crop:
-    """Crops for neurons at one position of one layer, once a probe shows that it is exact."""
-    everything = tuple(slice(0, extent) for extent in size)
-    no_crop = Crop(objective, everything, everything)
-    layers = extractor.layers_at(size)
-    readers = [term for _, term in objective.terms if term.layers]
-    neurons = [term for term in readers if isinstance(term, Neuron)]
-    places = {(each.layer, each.position(layers[each.layer].size)) for each in neurons}
-    if len(places) != 1 or len(neurons) != len(readers) or not extractor.model.space.is_resizable:
-        return no_crop
-    ((name, position),) = places
-    layer = layers[name]
-    if not any(span and span.is_local for span in layer.spans):
-        return no_crop
+def plan_crop(
+    objective: Objective, extractor: Extractor, size: Sequence[int], *, may_cut: bool
+) -> Crop:
+    """Crops for neurons at one position of one layer, once a probe shows that it is exact.
 
-    field = layer.field_box(position, size)
-    if field == everything:
+    Unless it `may_cut` the input down, only what is changed and shown is cropped.
+    """
+    no_crop, layers = Crop.whole(objective, size), extractor.layers_at(size)
+    if not (extractor.model.space.is_resizable and (found := objective.position(layers))):
         return no_crop
-    uncut = Crop(objective, everything, field)
-    if not layer.is_aligned:
-        return uncut if _is_exact(uncut, objective, extractor, size) else no_crop
-    window = tuple(map(_window, field, layer.strides, position, size))
-    cut = [side.start // stride for side, stride in zip(window, layer.strides, strict=True)]
-    at = [whole - lost for whole, lost in zip(position, cut, strict=True)]
-    moved = Sum(
-        tuple(
-            (weight, replace(term, at=at) if isinstance(term, Neuron) else term)
-            for weight, term in objective.terms
-        )
-    )
-    candidates = (Crop(moved, window, field), uncut)
-    return next(
-        (crop for crop in candidates if _is_exact(crop, objective, extractor, size)), no_crop
-    )
+    layer, position = layers[found[0]], found[1]
+    field = layer.field_box(position, size)
+    if field == no_crop.field or not any(span and span.is_local for span in layer.spans):
+        return no_crop
+    candidates = [(Crop(objective, no_crop.window, field), position)]
+    if may_cut and layer.is_aligned:
+        window = tuple(map(_window, field, layer.strides, position, size))
+        lost = (side.start // stride for side, stride in zip(window, layer.strides, strict=True))
+        at = tuple(map(operator.sub, position, lost))
+        candidates.insert(0, (Crop(objective.moved_to(at), window, field), at))
+
+    def column(x: Tensor, at: Sequence[int]) -> Tensor:
+        return extractor.exact(x)[found[0]][0].movedim(0, -1)[tuple(at)]
+
+    def is_exact(crop: Crop, at: Sequence[int]) -> bool:
+        """Whether neither the crop nor anything outside the field changes the position."""
+        rng = SampleRNG(0, ["whole", "other"], extractor.device)
+        whole, other = rng.uniform(1, extractor.model.space.channels, *size).abs()
+        other[:, :, *field] = whole[:, :, *field]
+        try:
+            with torch.no_grad():
+                expected, actual = column(whole, position), column(other[:, :, *crop.window], at)
+        except (Error, RuntimeError, IndexError):
+            return False
+        return bool((actual - expected).abs().max() <= 1e-3 * expected.abs().max())
+
+    return next((crop for crop, at in candidates if is_exact(crop, at)), no_crop)
 
 
 def _window(field: slice, stride: int, position: int, extent: int) -> slice:
@@ -86,22 +94,3 @@ def _window(field: slice, stride: int, position: int, extent: int) -> slice:
     before = min(field.start // stride, position) * stride
     after = (extent - field.stop) // stride * stride
     return slice(before, extent - after)
-
-
-def _is_exact(crop: Crop, objective: Objective, extractor: Extractor, size: Sequence[int]) -> bool:
-    """Whether the position's channels are unchanged by the crop and by all outside the field."""
-    rng = SampleRNG(0, ["whole", "other"], extractor.device)
-    whole, other = rng.uniform(1, extractor.model.space.channels, *size).abs()
-    other[:, :, *crop.field] = whole[:, :, *crop.field]
-    try:
-        with torch.no_grad():
-            expected = _at_position(objective, extractor, whole)
-            actual = _at_position(crop.objective, extractor, other[:, :, *crop.window])
-    except (Error, RuntimeError):
-        return False
-    return bool((actual - expected).abs().max() <= 1e-3 * expected.abs().max())
-
-
-def _at_position(objective: Objective, extractor: Extractor, x: Tensor) -> Tensor:
-    neuron = next(term for _, term in objective.terms if isinstance(term, Neuron))
-    return neuron.column(extractor.exact(x)[neuron.layer])

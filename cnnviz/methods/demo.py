@@ -1,13 +1,12 @@
 """The digit experiment: five figures from the bundled network, with nothing to download."""
 
+import functools
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
-from PIL.Image import Image as Picture
-
-from cnnviz.drawing.grid import grid
-from cnnviz.io import outputs, writing
+from cnnviz.io import outputs
 from cnnviz.methods.fool import percent, top_predictions
 from cnnviz.methods.maximize import maximize
 from cnnviz.models.extractor import Extractor
@@ -16,39 +15,51 @@ from cnnviz.models.layers import LOGITS
 from cnnviz.models.loading.load import load
 from cnnviz.models.model import Model
 from cnnviz.objectives.units import Class, Filter, Neuron
+from cnnviz.options import documented
 from cnnviz.results.result import Result
 
 #: The constraints of the last three steps. Only the first two depart from the defaults.
-CLASS_STEPS = {"unconstrained": {"raw": True}, "l1": {"raw": True, "l1": 0.8}, "default": {}}
+CLASS_STEPS: dict[str, dict[str, Any]] = {
+    "unconstrained": {"raw": True},
+    "l1": {"raw": True, "l1": 0.8},
+    "default": {},
+}
 
 
+@documented("demo")
 def demo(folder: str | os.PathLike[str] = "demo", *, seed: int = 0) -> list[Path]:
-    """Draws the five figures into a folder, and returns their paths."""
+    """Draws the digit experiment as five figures, from the bundled network.
+
+    Returns:
+        The figures' paths.
+
+    Example:
+        >>> [path.stem for path in viz.demo("demo")][:2]
+        ['1-filters', '2-neurons']
+    """
     outputs.check_writable(Path(folder, "1-filters.png"))
-    paths = []
     with isolated(CPU):
-        for name, figure in _figures(load("digits"), seed):
-            paths.append(Path(folder, f"{name}.png"))
-            writing.write_picture(figure, paths[-1])
-    return paths
+        figures = _figures(load("digits"), seed)
+        return [save(Path(folder, f"{name}.png")) for name, save in figures]
 
 
-def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
+def _figures(model: Model, seed: int) -> Iterator[tuple[str, Callable[[Path], Path]]]:
     extractor = Extractor(model, [LOGITS], CPU)
 
-    def units(result: Result, title: str) -> Picture:
-        names = [unit.partition(" ")[2] for unit in result.units]
-        dead = [", dead" * (status == "dead") for status in result.status]
-        return grid(result.pictures(), list(map(str.__add__, names, dead)), title=title, columns=10)
+    def units(result: Result, title: str) -> Callable[[Path], Path]:
+        captions = [
+            each.unit.partition(" ")[2] + ", dead" * (not each.alive) for each in result.outcomes
+        ]
+        return functools.partial(result.save, title=title, captions=captions, columns=10)
 
-    def classes(step: str, title: str) -> Picture:
-        result = maximize(model, Class(), seed=seed, **CLASS_STEPS[step])  # type: ignore[arg-type]
+    def classes(step: str, title: str) -> Callable[[Path], Path]:
+        result = maximize(model, Class(), seed=seed, **CLASS_STEPS[step])
         verdicts = (top_predictions(extractor, x[None])[0] for x in result.inputs)
         captions = [
             f"class {digit}\nread as {name}, {percent(chance)}"
             for digit, (name, chance) in enumerate(verdicts)
         ]
-        return grid(result.pictures(), captions, title=title, columns=5)
+        return functools.partial(result.save, title=title, captions=captions, columns=5)
 
     yield "1-filters", units(
         maximize(model, Filter("relu2"), seed=seed),
@@ -68,7 +79,7 @@ def _figures(model: Model, seed: int) -> Iterator[tuple[str, Picture]]:
     yield "4-classes-l1", classes(
         "l1",
         "4. The same under L1 alone: strokes appear\n"
-        "A digit is mostly blank, so each pixel of ink is made to pay its way.",
+        "L1 charges for brightness, so pixels that add little to the score turn black.",
     )  # fmt: skip
     yield "5-classes-default", classes(
         "default",

@@ -8,24 +8,29 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from PIL.Image import Image as Picture
 from torch import Tensor
 
 from cnnviz.domains.changes import noting_changes, recorded
 from cnnviz.domains.discrete import require_continuous
+from cnnviz.drawing.sheets import Cell
 from cnnviz.errors import require, require_count
 from cnnviz.io import writing
 from cnnviz.io.reading import names_of, require_eight_bits_do
 from cnnviz.methods.constraints import Constraints
-from cnnviz.methods.effort import shares
+from cnnviz.methods.schedule import Phase, Schedule
 from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.model import Model, require_model
-from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.base import Activations
 from cnnviz.objectives.units import Class, Indices
 from cnnviz.optim.loop import Stage
-from cnnviz.optim.optimizers import Gradient
-from cnnviz.optim.run import Job, ProgressCallback
+from cnnviz.optim.optimizers import NormalizedGradient
+from cnnviz.optim.plan import Found, Plan
+from cnnviz.optim.projections import EpsilonBall
+from cnnviz.optim.run import Plans, Run
+from cnnviz.options import documented
+from cnnviz.progress import ProgressCallback
+from cnnviz.results.base import Layout
 from cnnviz.results.result import Outcome, Result
 from cnnviz.tensors.rng import SampleRNG
 
@@ -35,7 +40,7 @@ MARGIN = 0.05
 LOSSLESS = ("PNG", "TIFF", "BMP")
 
 
-class Odds(Class):
+class LogOdds(Class):
     """The log odds of a class against all the others. Unlike a probability, it never levels off."""
 
     def score(self, activations: Activations) -> Tensor:
@@ -48,20 +53,31 @@ class Odds(Class):
 
 @dataclass(repr=False)
 class Fooling(Result):
-    """A result whose grid shows each input before, after, and the difference, magnified."""
+    """What `fool` returns: a `Result` whose figure shows before, after, and the change magnified.
+
+    Attributes:
+        before: Each input as it began.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.fool(net, 8).fooled
+        [True]
+    """
 
     before: list[Tensor] = field(default_factory=list)
     columns: int | None = 3
 
     @property
     def fooled(self) -> list[bool]:
+        """Whether the model became as sure of each class as was asked."""
         return [outcome.details["fooled"] for outcome in self.outcomes]
 
     @property
     def confidences(self) -> Tensor:
+        """(samples,): the probability that it gives each class in the end."""
         return torch.tensor([outcome.details["confidence"] for outcome in self.outcomes])
 
-    def cells(self) -> list[tuple[Picture, str]]:
+    def cells(self) -> list[Cell]:
         def listed(top: list[tuple[str, float]]) -> str:
             return "".join(f"\n{percent(share)} {name}" for name, share in top)
 
@@ -78,11 +94,61 @@ class Fooling(Result):
             ]
         return cells
 
-    def save(self, path: writing.PathLike, *, spare: Sequence[writing.PathLike] = ()) -> Path:
+    def _write(self, path: Path, layout: Layout, spare: Sequence[writing.PathLike]) -> None:
         check_lossless(path)
-        return super().save(path, spare=spare)
+        super()._write(path, layout, spare)
 
 
+class _Judge:
+    """Keeps the first input that fools the model, even where the host asks only later."""
+
+    def __init__(
+        self, extractor: Extractor, logit: Class, start: Tensor, confidence: float
+    ) -> None:
+        self._extractor, self._logit, self.latest = extractor, logit, start
+        self.confidence, self.asked = confidence, itertools.count()
+        self._is_fooled = start.new_zeros((), dtype=torch.bool)
+
+    def probability(self) -> Tensor:
+        with torch.no_grad():
+            found = self._logit.probability(
+                Activations(self._extractor.exact(self.latest), self.latest)
+            )
+        assert found is not None
+        return found[0]
+
+    def is_fooled_by(self, x: Tensor) -> Tensor:
+        needed = 1 / (1 + (1 / self.confidence - 1) * math.exp(-MARGIN))
+        self.latest = torch.where(self._is_fooled, self.latest, x)
+        self._is_fooled = self._is_fooled | (self.probability() > needed)
+        return self._is_fooled
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class _FoolingPlan(Plan):
+    judge: _Judge
+
+    def is_done(self, x: Tensor) -> bool:
+        is_fooled = self.judge.is_fooled_by(self.space.valid(x))
+        return hardware.may_wait(x.device, next(self.judge.asked), self.steps) and bool(is_fooled)
+
+    def retouched(self, x: Tensor) -> Tensor:
+        return self.judge.latest
+
+    def outcomes(self, x: Tensor, before: Tensor, history: Sequence[Tensor]) -> list[Outcome]:
+        (outcome,), reached = super().outcomes(x, before, history), self.judge.probability().item()
+        outcome.details = {
+            "fooled": reached > self.judge.confidence,
+            "confidence": reached,
+            "largest_change": (x - self.start).abs().max().item(),
+            "top_before": top_predictions(self.extractor, self.start),
+            "top": top_predictions(self.extractor, x),
+        }
+        outcome.alive |= outcome.details["fooled"]
+        return [outcome]
+
+
+@documented("fool")
 def fool(
     model: Model,
     target: Indices | Class,
@@ -99,7 +165,15 @@ def fool(
     """Changes `image`, or else noise, until the model gives the `target` class this `confidence`.
 
     The change is allowed one 8-bit level at first, then more and more up to `epsilon`, and the
-    climb stops as soon as the input, as it would be saved, fools the plain float32 model.
+    run stops as soon as the input, as it would be saved, fools the float32 model.
+
+    Returns:
+        A `Fooling`.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> bool(viz.fool(net, 8, confidence=0.9).confidences > 0.9)
+        True
     """
     model = require_model(model)
     space = model.space
@@ -122,89 +196,58 @@ def fool(
             require_eight_bits_do(photo, image)
             changes.append("rounded to 8 bits")
             photo = rounded
-        network = Extractor(model, logit.layers, device, precision)
-        settings = {
-            "method": "fool",
-            **network.settings(space.size),
-            **names_of(image=image),
-            **recorded(changes),
-            **{"epsilon": epsilon, "confidence": confidence, "steps": steps, "seed": int(seed)},
-        }
-        job, result = (
-            Job(network, settings, steps, steps * len(units), progress),
-            Fooling([], space, settings),
-        )
-        with job.until_interrupted():
-            for sample, unit in enumerate(units):
-                rng, one = SampleRNG(seed, [unit], device), logit.select([sample], device)
-                noise = space.valid(rng.uniform(*space.shape) * 0.3 + 0.5)
-                start = noise if photo is None else photo[None].to(device)
-                result.outcomes.append(_fooled(job, one, unit, start, rng, epsilon, confidence))
-                result.before.append(space.finish(start[0]).cpu())
-    return job.concluded(result)
+        extractor = Extractor(model, logit.layers, device, precision)
+    options: dict[str, Any] = {"method": "fool", **names_of(image=image), **recorded(changes)}
+    options |= {"epsilon": epsilon, "confidence": confidence}
+    starts: list[Tensor] = []
+
+    def plans() -> Plans:
+        for slot, (unit, stream) in enumerate(zip(units, logit.streams(model), strict=True)):
+            rng, one = SampleRNG(seed, [stream], device), logit.select([slot], device)
+            noise = space.valid(rng.uniform(*space.shape) * 0.3 + 0.5)
+            start = noise if photo is None else photo[None].to(device)
+            starts.append(space.finish(start[0]).cpu())
+            yield _FoolingPlan(
+                extractor=extractor,
+                start=start,
+                stages=_widening(extractor, one, steps, epsilon),
+                rng=rng,
+                objective=one,
+                units=[unit],
+                slots=[slot],
+                options=options,
+                judge=_Judge(extractor, one, start, confidence),
+            )
+
+    def assembled(found: Found, _has_time: bool) -> Fooling:
+        return Fooling.of(found.values(), space, before=starts[: len(found)])
+
+    total = steps * len(units)
+    return Run(plans(), total, assembled, device=device, seed=seed, progress=progress).finish()
 
 
-def _fooled(
-    job: Job,
-    logit: Class,
-    unit: str,
-    start: Tensor,
-    rng: SampleRNG,
-    epsilon: float,
-    confidence: float,
-) -> Outcome:
-    model, latest, taken = job.network.model, start, itertools.count()
-    is_fooled = start.new_zeros((), dtype=torch.bool)
-    odds = Odds(logit.index, region=logit.region, layer=logit.layer, head=logit.head)
-    needed = 1 / (1 + (1 / confidence - 1) * math.exp(-MARGIN))
-
-    def probability(x: Tensor) -> Tensor:
-        with torch.no_grad():
-            return logit.response(Activations(job.network.exact(x), x))[0]
-
-    def sure(x: Tensor) -> bool:
-        """Keeps the first input that fools the model, even where that is asked only later."""
-        nonlocal latest, is_fooled
-        latest = torch.where(is_fooled, latest, model.space.valid(x))
-        is_fooled = is_fooled | (probability(latest) > needed)
-        return hardware.may_wait(x.device, next(taken), job.steps) and bool(is_fooled)
+def _widening(extractor: Extractor, logit: Class, steps: int, epsilon: float) -> list[Stage]:
+    """Radii of 1, 2, 3, 4, 6, 8, 11... levels. The widest gets the most steps."""
+    space, most = extractor.model.space, math.floor(epsilon / LEVEL + 1e-6)
 
     def as_saved(x: Tensor) -> Tensor:
-        return x + (model.space.valid(x.detach()) - x.detach())
+        return x + (space.valid(x.detach()) - x.detach())
 
-    stages = _widening(odds, job.steps, epsilon, Constraints(transforms=[as_saved]))
-    stages = [] if sure(start) else stages
-    (outcome,) = job.climb(logit, [unit], stages, start, rng, until=sure, finish=lambda _: latest)
-    reached = probability(latest).item()
-    outcome.details = {
-        "fooled": reached > confidence,
-        "confidence": reached,
-        "largest_change": (latest - start).abs().max().item(),
-        "top_before": top_predictions(job.network, start),
-        "top": top_predictions(job.network, latest),
-    }
-    outcome.input = model.space.finish(outcome.input)
-    outcome.alive |= outcome.details["fooled"]
-    return outcome
-
-
-def _widening(odds: Objective, steps: int, epsilon: float, rules: Constraints) -> list[Stage]:
-    """Radii of 1, 2, 3, 4, 6, 8, 11... levels. The widest gets the most steps."""
-    most = math.floor(epsilon / LEVEL + 1e-6)
     levels = sorted({most, *(n for k in range(16) if (n := round(2 ** (k / 2))) < most)})
-    weights = [1.0] * (len(levels) - 1) + [4.0]
     radii = [min(epsilon, max(level, 0.49) * LEVEL) for level in levels]
-    return [
-        Stage(odds, count, Gradient(radius / 4), replace(rules, epsilon=radius))
-        for radius, count in zip(radii, shares(steps, weights), strict=True)
-    ]
+    phases = [Phase(1 + 3 * (r == radii[-1]), NormalizedGradient(r / 4, r / 4)) for r in radii]
+    constraints = Constraints(transforms=[as_saved])
+    odds = LogOdds(logit.index, region=logit.region, layer=logit.layer, head=logit.head)
+    schedule = Schedule(space, extractor.device, space.size, steps, phases, constraints)
+    stages = zip(schedule.stages(lambda _: odds), radii, strict=True)
+    return [replace(stage, projections=[EpsilonBall(radius)]) for stage, radius in stages]
 
 
-def top_predictions(network: Extractor, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
+def top_predictions(extractor: Extractor, x: Tensor, count: int = 3) -> list[tuple[str, float]]:
     """The likeliest classes for a batch of one, with their probabilities."""
     with torch.no_grad():
-        ((layer, output),) = network.exact(x).items()
-        return network.model.head_at(layer).listed(output, count)
+        ((layer, output),) = extractor.exact(x).items()
+        return extractor.model.head_at(layer).listed(output, count)
 
 
 def percent(share: float) -> str:
@@ -214,6 +257,8 @@ def percent(share: float) -> str:
 
 def check_lossless(path: writing.PathLike) -> None:
     require(
-        writing.is_folder(path) or writing.picture_format(path) in LOSSLESS,
+        writing.is_folder(path)
+        or writing.is_vector(path)
+        or writing.picture_format(path) in LOSSLESS,
         f"{path} would be compressed with loss, which undoes the fooling. Use .png.",
     )

@@ -1,9 +1,8 @@
 """What turns a scatter of a class's parts into one object that can be recognised."""
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor
@@ -14,39 +13,37 @@ from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model
 from cnnviz.objectives.priors import Distributions, Prior, Statistics, sorted_values
+from cnnviz.options import documented
 
 # Later layers' statistics belong to the whole data set, and fight the class.
 EARLY_SHARE, MOST_NORMS = 0.45, 10
 UPPER_LIMITS = {"coarse": 0.9, "shortcuts": 1, "focus": 100}
 
 
+@documented("maximize")
 @dataclass(frozen=True)
 class Guidance:
-    """All are off here. The space turns on what suits the subject."""
+    """A whole set of the options that draw one object, for `guidance=`. All start off.
 
-    #: The first stage is smaller than the result by this share of its side.
+    Example:
+        >>> net = viz.load("digits")
+        >>> centred = viz.Guidance(focus=1.0)
+        >>> viz.maximize(net, viz.Class(3), guidance=centred, steps=20).settings["focus"]
+        1.0
+    """
+
     coarse: float = 0.0
-    #: See `BackwardRules`.
     shortcuts: float = 0.0
     focus: float = 0.0
-    #: The weight of matching the statistics in the model's batch-norms, or of the user's pictures.
     statistics: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
             require_within(name, value, UPPER_LIMITS.get(name, math.inf))
 
-    @classmethod
-    def chosen(cls, defaults: Mapping[str, Any], options: Mapping[str, Any]) -> "Guidance":
-        merged = options if options.get("raw") else {**defaults, **options}
-        return cls(**{name: merged[name] for name in NAMES if name in merged})
-
-
-NAMES = tuple(option.name for option in fields(Guidance))
-
 
 @dataclass(frozen=True)
-class Taps:
+class GuidanceLayers:
     """The layers that guidance reads, besides the objective's own."""
 
     #: The last map on the way to the objective.
@@ -59,7 +56,7 @@ class Taps:
     @classmethod
     def chosen(
         cls, model: Model, read: Sequence[Layer], guidance: Guidance, like: bool, diverse: bool
-    ) -> "Taps":
+    ) -> "GuidanceLayers":
         last = trunk.last_map(model, read)
         if not last:
             return cls()
@@ -85,12 +82,12 @@ class Taps:
     def names(self) -> list[str]:
         return [*filter(None, [self.last_map]), *self.norms, *self.features, *self.compared]
 
-    def priors(self, network: Extractor, weight: float, examples: Tensor | None) -> list[Prior]:
+    def priors(self, extractor: Extractor, weight: float, examples: Tensor | None) -> list[Prior]:
         if self.features and examples is not None:
             totals = dict.fromkeys(self.features, torch.zeros(()))
             with torch.no_grad():
-                for seen in map(network, examples.split(1)):
+                for seen in map(extractor, examples.split(1)):
                     totals = {k: v + sorted_values(seen[k])[0] for k, v in totals.items()}
             return [(weight, Distributions({k: v / len(examples) for k, v in totals.items()}))]
-        stored = {name: network.stored[name] for name in self.norms if name in network.stored}
+        stored = {name: extractor.stored[name] for name in self.norms if name in extractor.stored}
         return [(weight, Statistics(stored))] if stored else []

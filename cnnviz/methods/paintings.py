@@ -8,13 +8,26 @@ from torch import Tensor
 
 from cnnviz.errors import require
 from cnnviz.io.reading import PictureLike, name_of
+from cnnviz.objectives.base import Read
 from cnnviz.objectives.style import Moments, Region, StyleLoss
-from cnnviz.objectives.tiles import Read, Tiling
+from cnnviz.objectives.tiles import Tiling
 
 
 @dataclass(frozen=True)
 class Painting:
-    """A style, with its share of a blend and a mask that is white where in the photo it applies."""
+    """One of several styles.
+
+    Args:
+        picture: A path, a Pillow image, an array or a tensor.
+        weight: Its share of a blend. By default, 1.
+        mask: White where in the photo it applies. By default, wherever no other painting's does.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> styles = [viz.Painting(torch.rand(1, 64, 64), weight) for weight in (1, 3)]
+        >>> len(viz.style(net, picture, styles, steps=5))
+        1
+    """
 
     picture: PictureLike
     weight: float = 1.0

@@ -1,11 +1,11 @@
 """What dream and style share: reading a photo, fitting it to the network, and giving it back."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Concatenate, Protocol
 
 from PIL.Image import Image as Picture
 from PIL.Image import Resampling
@@ -13,25 +13,28 @@ from torch import Tensor
 
 from cnnviz.domains.image.framing import covering
 from cnnviz.domains.image.space import Image
-from cnnviz.drawing.grid import legible
+from cnnviz.drawing.sheets import legible_size
 from cnnviz.errors import Error, Interrupted, require, shape_text
 from cnnviz.io.colour import greyed, luminance, with_luminance
 from cnnviz.io.pixels import to_picture, to_pixels
-from cnnviz.io.reading import PictureLike, name_of, read_selection
+from cnnviz.io.reading import PictureLike, name_of, names_of, read_selection
 from cnnviz.methods.constraints import Constraints
 from cnnviz.methods.fitting import tiling_for
 from cnnviz.methods.method import Method
+from cnnviz.methods.schedule import Phase, Schedule
 from cnnviz.methods.starts import read_mask
 from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
-from cnnviz.models.model import require_model
-from cnnviz.objectives.base import Objective
+from cnnviz.models.model import Model
 from cnnviz.objectives.tiles import Tiling
 from cnnviz.optim.loop import Stage
-from cnnviz.optim.run import Job
+from cnnviz.optim.plan import Plan
+from cnnviz.optim.run import Plans, Run
+from cnnviz.options import Arguments, options_of
+from cnnviz.progress import keeping_work
 from cnnviz.results.result import Outcome, Result
 from cnnviz.tensors.rng import SampleRNG
-from cnnviz.tensors.sizing import resolve_size, scaled
+from cnnviz.tensors.sizing import resolve_size
 
 COPIES_OF_PHOTO = 12
 
@@ -62,165 +65,219 @@ class Photo:
         return picture
 
 
-@dataclass(kw_only=True)
-class PhotoMethod(Method, ABC):
+@dataclass(frozen=True, kw_only=True, eq=False)
+class PhotoPlan(Plan):
+    """Gives the result the photo's colours and alpha, as asked."""
+
+    #: None for a texture, which is made from no photo.
+    photo: Photo | None
+    #: The photo as the model takes it, which a style's `start` is not.
+    original: Tensor
+    keeps_colours: bool
+
+    def retouched(self, x: Tensor) -> Tensor:
+        is_colour = self.keeps_colours and self.space.channels == 3
+        return with_luminance(self.original, luminance(x)) if is_colour else x
+
+    def frame(self, x: Tensor) -> Picture:
+        shown = legible_size(self.size[::-1])
+        return self.space.renderer.draw(x).resize(shown)
+
+    def outcomes(self, x: Tensor, before: Tensor, history: Sequence[Tensor]) -> list[Outcome]:
+        (outcome,) = super().outcomes(x, before, history)
+        outcome.picture = to_picture(outcome.input)
+        if self.photo:
+            recolour = self.keeps_colours and self.space.channels != 3
+            original = self.original[0].cpu()
+            outcome.picture = self.photo.changed(outcome.input, original, recolour=recolour)
+            outcome.details = {"photo": self.photo.name}
+        return [outcome]
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class PhotoMethod(Method):
     """Prepares a model once, then takes any number of photos."""
 
+    mask: Any = None
     keep_colours: bool = False
-    #: The side of a tile in pixels. By default, whatever fits comfortably in memory.
     tile: int | None = None
 
-    #: The word for a result, and the long side that a photo is capped at by default.
+    #: The word for a result.
     NAME = ""
-    LONG_SIDE = 0
     HALO = Tiling.halo
     TILE_BYTES = 300e6
 
-    def __post_init__(self) -> None:
-        self.model = require_model(self.model)
-        space = self.model.space
+    def __call__(self, photo: PictureLike | Sequence[PictureLike] | None) -> Result:
+        """One result for a photo, or for a list of them."""
+        if not isinstance(photo, list | tuple):
+            return self.run(photo).finish()  # type: ignore[arg-type]
+        require(photo, "There are no photos in the list.")
+        for each in photo:  # So that a bad file is found before any work.
+            self._prepared()._read(each)
+        done: list[Result] = []
+        with keeping_work(lambda _: Result.concatenated(done) if done else None):
+            done.extend(self.each(photo))
+        return Result.concatenated(done)
+
+    def run(self, photo: PictureLike | None) -> Run[Result]:
+        """The work on one photo, as an iterator of steps.
+
+        Args:
+            photo: A path, a Pillow image, an array or a tensor. For a texture, None.
+
+        Example:
+            >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+            >>> run = viz.Dreamer(net, steps=4).run(picture)
+            >>> [step.number for step in run], len(run.result())
+            ([1, 2, 3, 4], 1)
+        """
+        method = self._prepared()
+        with hardware.working(self._device, self.seed):
+            plans, total = method._plans(photo)
+        return method._run(plans, total, lambda found, _: Result.of(found.values(), method._space))
+
+    def each(
+        self, photos: Iterable[PictureLike], problems: list[str] | None = None
+    ) -> Iterator[Result]:
+        """A result for each photo in turn. One that Ctrl-C cut short comes before the interruption.
+
+        Args:
+            photos: Paths, pictures or tensors.
+            problems: A list to note each photo that fails in, and go on. By default it raises.
+        """
+        for photo in photos:
+            try:
+                yield self.run(photo).finish()
+            except Interrupted as interruption:
+                yield interruption.result
+                raise
+            except Error as error:
+                if problems is None:
+                    raise
+                problems.append(f"Skipped {photo}. {error}")
+
+    @abstractmethod
+    def _plans(self, photo: PictureLike | None) -> tuple[Plans, int]:
+        """With the steps that they take in all."""
+
+    @property
+    @abstractmethod
+    def _long_side(self) -> int:
+        """What a photo is capped at by default."""
+
+    def _prepare_for(self, preset: Mapping[str, Any]) -> None:
+        space = self._model.space
         if not isinstance(space, Image):
             raise Error(f"{self.NAME} needs a model of pictures, not of {shape_text(space.shape)}.")
-        self.space = space.preparing("crop", None)  # A photo keeps its own shape.
+        self._space = space.preparing("crop", None)  # A photo keeps its own shape.
         require(
             not space.reader.invert,
             f"{self.NAME} gives a photo back as it is, so it cannot invert.",
         )
-        self._constraints = Constraints.chosen(self._defaults(), self.constraints)
+        self._named = {"padding": "wrap"} | self._named
+        self._constraints = self._chosen(Constraints, preset)
         require(
             self._constraints.canvas != "phase",
             "A phase canvas would replace the photo's own spectrum. Choose fourier or pixel.",
         )
-        self._device = hardware.pick_device(self.device, self.model.module)
         self._mask = None if self.mask is None else read_selection(self.mask)
         if self.size is not None:
             resolve_size(self.size, (1, 10**6))  # Only to refuse nonsense before any photo is read.
         require(self.tile is None or self.tile >= 32, f"tile must be 32 at least, not {self.tile}.")
 
-    def __call__(self, photo: PictureLike | None) -> Result:
-        with hardware.working(self._device, self.seed):
-            return self._make(self._read(photo))
-
-    def each(self, photos: PictureLike | Sequence[PictureLike] | None) -> Result:
-        """One result for a photo, or for a list of them."""
-        if not isinstance(photos, list | tuple):
-            return self(photos)  # type: ignore[arg-type]
-        require(photos, "There are no photos in the list.")
-        # All are read first, so that a bad file is found before any work.
-        read, done = [self._read(photo) for photo in photos], []
-        try:
-            with hardware.working(self._device, self.seed):
-                for photo in read:
-                    done.append(self._make(photo))
-        except KeyboardInterrupt as interruption:
-            done += [interruption.result] if isinstance(interruption, Interrupted) else []
-            if not done:
-                raise
-            raise Interrupted(Result.joined(done, interrupted=True)) from None
-        return Result.joined(done)
-
-    @abstractmethod
-    def _defaults(self) -> dict[str, Any]:
-        """The constraints that suit the method."""
-
-    @abstractmethod
-    def _make(self, photo: Photo) -> Result: ...
-
-    def _prepare(self, layers: Iterable[str], *, named: bool) -> None:
-        """With layers that the user `named`, a photo too small for them is refused."""
-        self.network = Extractor(self.model, layers, self._device, self.precision)
-        self._named = named
-        self.tiling = tiling_for(self.network, self.tile, self.HALO, self.TILE_BYTES)
+    def _read_from(self, layers: Iterable[str], *, are_named: bool) -> None:
+        """With layers that the user named, a photo too small for them is refused."""
+        self._extractor = Extractor(self._model, layers, self._device, self.precision)
+        self._are_named = are_named
+        self._tiling = tiling_for(self._extractor, self.tile, self.HALO, self.TILE_BYTES)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:
             raise Error(f"{self.NAME} needs a photo.")
-        picture = self.space.reader.picture(source)
+        picture = self._space.reader.picture(source)
         own = picture.size[::-1]
-        size = self._size_for(own)
-        return Photo(name_of(source), covering(picture, size), own)
+        return Photo(name_of(source), covering(picture, self._size_for(own)), own)
 
     def _size_for(self, own: Sequence[int]) -> tuple[int, ...]:
-        size = resolve_size(self.size or min(max(own), self.LONG_SIDE), own)
+        size = resolve_size(self.size or min(max(own), self._long_side), own)
         self._require_room(size)
-        if self._named and min(size) < self.tiling.least:
-            self.network.layers_at([min(side, self.tiling.least) for side in size])
+        if self._are_named and min(size) < self._tiling.least:
+            self._extractor.layers_at([min(side, self._tiling.least) for side in size])
         return size
 
     def _require_room(self, size: Sequence[int], pictures: int = 0) -> None:
-        """For a climb at this size, and as many finished pictures besides."""
-        needed = 4 * (COPIES_OF_PHOTO * self.space.channels + pictures) * math.prod(size)
+        """For optimizing at this size, and as many finished pictures besides."""
+        needed = 4 * (COPIES_OF_PHOTO * self._space.channels + pictures) * math.prod(size)
         # Scoring a tile in float32 takes about three times what a step on it does.
-        tile = 3 * self.network.bytes_for([min(side, self.tiling.side) for side in size])
+        tile = 3 * self._extractor.bytes_for([min(side, self._tiling.side) for side in size])
         hardware.require_memory(needed + tile, self._device, "Choose a smaller --size.")
-
-    def _start(self, photo: Photo) -> Tensor:
-        return self._greyed(self._pixels(photo.picture))
 
     def _greyed(self, x: Tensor) -> Tensor:
         grey = self._constraints.grey
-        return self.space.valid(greyed(x, self._mask_for(x.shape[2:]))) if grey else x
+        return (
+            self._space.valid(greyed(x, self._weights_of(self._mask, x.shape[2:]))) if grey else x
+        )
 
     def _pixels(self, picture: Picture, size: Sequence[int] | None = None) -> Tensor:
         """A batch of one, as the model takes it."""
         if size is not None:
             picture = picture.resize((size[1], size[0]), Resampling.LANCZOS)
-        return self.space.reader.pixels(picture)[None].to(self._device)
+        return self._space.reader.pixels(picture)[None].to(self._device)
 
-    def _scales(self, size: Sequence[int], factors: Iterable[float]) -> list[tuple[int, ...]]:
-        """The size at each factor, less those too narrow for the layers."""
-        sizes = [scaled(size, factor) for factor in factors]
-        return [each for each in sizes[:-1] if min(each) >= self.tiling.least] + sizes[-1:]
+    def _weights_of(self, mask: Picture | None, size: Sequence[int]) -> Tensor | None:
+        return None if mask is None else read_mask(self._space, mask, size).to(self._device)
 
-    def _job(self, photo: Photo, steps: int, **settings: Any) -> Job:
-        settings = {
-            "method": self.NAME,
-            **self.network.settings(photo.size),
-            **self._effort(steps),
-            "keep_colours": self.keep_colours,
-            **({} if self.mask is None else {"mask": name_of(self.mask)}),
-            **self._constraints.settings(),
-            **settings,
-        }
-        capped = self.size is None and photo.size != photo.own_size
-        settings["scaled_from"] = list(photo.own_size[::-1]) if capped else None
-        job = Job(self.network, settings, steps, steps, self.progress)
-        if self.frames:
-            shown = legible(photo.picture).size
-            job.draw_frame = lambda x: self.space.renderer.draw(x).resize(shown)
-        return job
+    def _schedule(self, size: Sequence[int], steps: int, phases: Sequence[Phase]) -> Schedule:
+        return Schedule(
+            self._space, self._device, size, steps, phases, self._constraints, self._overrides
+        )
 
-    def _mask_for(self, size: Sequence[int]) -> Tensor | None:
-        return None if self._mask is None else self._weights_of(self._mask, size)
-
-    def _weights_of(self, mask: Picture, size: Sequence[int]) -> Tensor:
-        return read_mask(self.space, mask, size).to(self._device)
-
-    def _climb(
+    def _plan(
         self,
-        job: Job,
-        photo: Photo,
-        objective: Objective,
-        stages: Iterable[Stage],
+        photo: Photo | None,
+        stages: Sequence[Stage],
+        original: Tensor,
         start: Tensor,
-        *,
         mask: Tensor | None,
-        original: Tensor | None = None,
-    ) -> Outcome:
-        """Climbs from `start`, and gives the result the photo's colours and alpha as asked."""
-        original = start if original is None else original
-        unit = f"{Path(photo.name).stem} {self.NAME}".strip()
-        rng = SampleRNG(self.seed, [self.NAME], self._device)
-        colour = self.keep_colours and self.space.channels == 3
+        options: Mapping[str, Any],
+    ) -> PhotoPlan:
+        is_capped = photo and self.size is None and photo.size != photo.own_size
+        return PhotoPlan(
+            extractor=self._extractor,
+            start=start,
+            stages=stages,
+            rng=SampleRNG(self.seed, [self.NAME], self._device),
+            objective=stages[-1].objective,
+            units=[f"{Path(photo.name).stem} {self.NAME}" if photo else self.NAME],
+            slots=[0],
+            options={
+                **self._options(self.NAME),
+                **({"photo": photo.name} if photo else {}),
+                "keep_colours": self.keep_colours,
+                **names_of(mask=self.mask),
+                **vars(self._constraints),
+                **options,
+                "scaled_from": list(photo.own_size[::-1]) if photo and is_capped else None,
+            },
+            mask=mask,
+            photo=photo,
+            original=original,
+            keeps_colours=self.keep_colours,
+        )
 
-        def finish(x: Tensor) -> Tensor:
-            return with_luminance(original, luminance(x)) if colour else x
 
-        (outcome,) = job.climb(objective, [unit], stages, start, rng, mask, finish=finish)
-        outcome.details = {"photo": photo.name} if photo.name else {}
-        recolour = self.keep_colours and not colour
-        outcome.picture = photo.changed(outcome.input, original[0].cpu(), recolour=recolour)
-        return outcome
+class PhotoFunction(Protocol[Arguments]):
+    def __call__(
+        self, model: Model, photo: Any, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> Result: ...
+
+
+def photo_options_of(
+    method: Callable[Concatenate[Model, Arguments], Any],
+) -> Callable[[Callable[..., Result]], PhotoFunction[Arguments]]:
+    """`options_of`, for a function that takes a photo after the model."""
+    decorate: Any = options_of(method)
+    return decorate
 
 
 def layer_weights(layers: Layers) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Where a climb begins, and what it may change."""
+"""Where an optimization begins, and what it may change."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,6 +10,7 @@ from torch import Tensor
 from cnnviz.errors import require
 from cnnviz.io.colour import greyed
 from cnnviz.objectives.units import rows
+from cnnviz.optim.parameterizations import ModuleCanvas
 from cnnviz.spaces import Space
 from cnnviz.tensors.rng import SampleRNG
 
@@ -21,6 +22,8 @@ class Start:
     #: One input for all samples or one for each; without any, faint noise.
     inputs: Tensor | None = None
     mask: Tensor | None = None
+    #: A canvas that gives the inputs itself.
+    module: ModuleCanvas | None = None
 
     @classmethod
     def read(
@@ -37,6 +40,8 @@ class Start:
         return cls(space, size, inputs, mask)
 
     def batch(self, samples: Sequence[int], rng: SampleRNG) -> Tensor:
+        if self.module:
+            return self.module.start()
         if self.inputs is not None:
             return rows(self.inputs, samples).to(rng.device)
         x = self.space.start(self.size, rng)
@@ -53,12 +58,7 @@ def read_mask(space: Space, source: Any, size: Sequence[int]) -> Tensor:
     return mask
 
 
-def sources_in(start: Any, space: Space, count: int) -> list[Any]:
-    """A user's `start` as a list: it may be nothing, one input, or one for each unit."""
-    several = isinstance(start, list | tuple) or getattr(start, "ndim", 0) > len(space.shape)
-    sources = [] if start is None else list(start) if several else [start]
-    require(
-        len(sources) in (0, 1, count),
-        f"There are {len(sources)} starts for {count} units. Give one, or one for each.",
-    )
-    return sources
+def sources_in(given: Any, space: Space) -> list[Any]:
+    """Nothing, one input or several, as a list."""
+    several = isinstance(given, list | tuple) or getattr(given, "ndim", 0) > len(space.shape)
+    return [] if given is None else list(given) if several else [given]

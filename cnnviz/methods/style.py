@@ -1,9 +1,10 @@
 """Style transfer: a photo's deep activations with a painting's filter correlations."""
 
+import copy
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import torch
@@ -15,15 +16,16 @@ from cnnviz.errors import require, require_choice, require_count
 from cnnviz.io.colour import with_palette
 from cnnviz.io.reading import PictureLike, name_of, read_selection
 from cnnviz.methods import paintings
-from cnnviz.methods.effort import shares, steps_for
 from cnnviz.methods.paintings import Paintings
-from cnnviz.methods.photos import Layers, Photo, PhotoMethod, layer_weights
-from cnnviz.models import hardware, trunk
+from cnnviz.methods.photos import Layers, PhotoMethod, layer_weights, photo_options_of
+from cnnviz.methods.schedule import Phase, pyramid, steps_for
+from cnnviz.models import trunk
 from cnnviz.models.model import Model
 from cnnviz.objectives.style import LOSSES, Moments, StyleLoss
 from cnnviz.optim.lbfgs import LBFGS
-from cnnviz.optim.loop import Stage
-from cnnviz.optim.optimizers import Adam, Optimizer
+from cnnviz.optim.optimizers import RMSprop
+from cnnviz.optim.run import Plans
+from cnnviz.options import documented
 from cnnviz.results.result import Result
 from cnnviz.tensors.resampling import resized
 from cnnviz.tensors.rng import SampleRNG
@@ -32,7 +34,7 @@ from cnnviz.tensors.sizing import scaled
 #: Steps at a long side of 512. Each halving of the side takes more, and each doubling fewer.
 STEPS = {"draft": 15, "standard": 42, "best": 200}
 MORE_PER_HALVING = 1.7
-COARSEST = 128
+LONG_SIDE, COARSEST = 512, 128
 STYLE_WEIGHT = {"gram": 3.3, "wasserstein": 10.0}
 STARTS = ("tinted", "photo", "noise", "painting")
 # The coarser scales, which lay out the large shapes, leave this much of a painting out all round.
@@ -42,53 +44,53 @@ START_NOISE = 0.1
 BICUBIC = Image.Resampling.BICUBIC
 
 
-@dataclass(kw_only=True)
+@documented("style")
+@dataclass(eq=False, repr=False)
 class Stylist(PhotoMethod):
-    """`style` for any number of photos, with the model and the paintings prepared once."""
+    """`style`, with the paintings prepared once. Call it on each photo, or `run(photo)` it.
 
-    #: A picture or `Painting`, a list of them, or a weight for each path.
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> stylist = viz.Stylist(net, torch.rand(1, 64, 64), steps=5)
+        >>> [len(stylist(each)) for each in (picture, 1 - picture)]
+        [1, 1]
+    """
+
     painting: Paintings
-    #: How much style counts against the photo's content.
+    _: KW_ONLY
     strength: float = 1.0
-    #: The painting's long side over the result's. Smaller gives finer strokes.
     style_scale: float = 1.0
     loss: str = "gram"
-    #: "tinted" (the photo in the painting's palette), "photo", "noise", "painting" or a picture.
     start: PictureLike | None = None
-    #: The number of sizes, each twice the last. 1 works at the final size alone.
     scales: int | None = None
-    #: Names, or a weight for each.
     style_layers: Layers | None = None
     content_layers: Layers | None = None
-    #: Off, the losses are plain mean squared errors, and the weights are taken as they are.
     normalize: bool = True
 
     NAME = "style"
-    LONG_SIDE = 512
     # Gradients enter at every style layer, and take as much again as the activations.
     TILE_BYTES = 190e6
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._check()
-        self._paintings = paintings.as_paintings(self.painting)
-        self._pictures = [self.space.reader.picture(each.picture) for each in self._paintings]
-        self._masks = [None if p.mask is None else read_selection(p.mask) for p in self._paintings]
-        named_start = isinstance(self.start, str) and self.start in STARTS
-        self._start_picture = (
-            None if named_start or self.start is None else self.space.reader.picture(self.start)
-        )
-        self._analysed = functools.lru_cache(maxsize=16)(self._analyse)
-        with hardware.working(self._device, self.seed):
-            self._style_weights, self._content_weights = self._layer_weights()
-            named = self.style_layers is not None or self.content_layers is not None
-            layers = {**self._style_weights, **self._content_weights}
-            for name in layers:
-                require(self.model.layer(name).strides, f"{name} is not a feature map.")
-            self._prepare(layers, named=named)
+    @property
+    def _long_side(self) -> int:
+        return LONG_SIDE
 
-    def _defaults(self) -> dict[str, Any]:
-        return {"canvas": "fourier", "falloff": 0.5}
+    def _prepare(self) -> None:
+        self._prepare_for({"canvas": "fourier", "falloff": 0.5})
+        self._check()
+        read = self._space.reader.picture
+        self._paintings = paintings.as_paintings(self.painting)
+        self._pictures = [read(each.picture) for each in self._paintings]
+        self._masks = [None if p.mask is None else read_selection(p.mask) for p in self._paintings]
+        is_named = isinstance(self.start, str) and self.start in STARTS
+        self._start_picture = None if is_named or self.start is None else read(self.start)
+        self._style_weights, self._content_weights = self._layer_weights()
+        layers = {**self._style_weights, **self._content_weights}
+        for name in layers:
+            require(self._model.layer(name).strides, f"{name} is not a feature map.")
+        are_named = self.style_layers is not None or self.content_layers is not None
+        self._read_from(layers, are_named=are_named)
+        self._analysed = functools.lru_cache(maxsize=16)(copy.copy(self)._analyse)
 
     def _check(self) -> None:
         steps_for(self.quality, self.steps, STEPS)
@@ -99,83 +101,82 @@ class Stylist(PhotoMethod):
         )
         if self.scales is not None:
             require_count("scales", self.scales, limit=12)
+        require(
+            not self._overrides.module or (self.start is None and self.scales in (None, 1)),
+            "A module as the canvas begins where it stands, at one scale.",
+        )
 
     def _layer_weights(self) -> tuple[dict[str, float], dict[str, float]]:
         style, content = self.style_layers, self.content_layers
         if style is None or content is None:
-            for_style, for_content = trunk.style_layers(self.model)
+            for_style, for_content = trunk.style_layers(self._model)
             style = [layer.name for layer in for_style] if style is None else style
             content = for_content.name if content is None else content
         return layer_weights(style), layer_weights(content)
 
-    def _read(self, source: PictureLike | None) -> Photo:
-        if source is not None:
-            return super()._read(source)
+    def _texture_size(self) -> tuple[int, ...]:
         require(self.mask is None and not self.keep_colours, "A mask or kept colours need a photo.")
         require(str(self.start) not in ("photo", "tinted"), "There is no photo to start from.")
         own = self._pictures[0].size[::-1]
-        size = self._size_for(own if self.size else scaled(own, self.LONG_SIDE / max(own)))
-        return Photo("", Image.new("RGB", (size[1], size[0]), "grey"), size)
+        return self._size_for(own if self.size else scaled(own, LONG_SIDE / max(own)))
 
-    def _make(self, photo: Photo) -> Result:
-        plan = self._plan(photo.size)
-        job = self._job(
-            photo,
-            sum(plan.values()),
-            paintings=[painting.settings() for painting in self._paintings],
-            style_layers=self._style_weights,
-            content_layers=self._content_weights if photo.name else {},
-            start=name_of(self._start_choice(photo)),
-            scales=len(plan),
-            **{key: getattr(self, key) for key in ("strength", "style_scale", "loss", "normalize")},
-        )
-        job.report()
-        original, mask = self._start(photo), self._changeable(photo.size)
-        start = self._greyed(self._first_guess(photo, original))
+    def _plans(self, source: PictureLike | None) -> tuple[Plans, int]:
+        photo = None if source is None else self._read(source)
+        size, module = photo.size if photo else self._texture_size(), self._overrides.module
+        picture = photo.picture if photo else Image.new("RGB", (size[1], size[0]), "grey")
+        original, mask = self._greyed(self._pixels(picture)), self._changeable(size)
+        choice = self.start
+        if choice is None:
+            choice = "noise" if not photo else "tinted" if len(self._paintings) == 1 else "photo"
+        if module:
+            module.require_one_of(size)
+        start = module.start() if module else self._greyed(self._first_guess(choice, original))
         if mask is not None and start is not original:
             start = original.lerp(start, mask)
-        final = self._objective(photo, original)
-        stages = self._stages(photo, original, final, plan)
-        outcome = self._climb(job, photo, final, stages, start, mask=mask, original=original)
-        return job.concluded(Result([outcome], self.space, job.settings))
+        phases, content = self._phases(size), self._content_weights if photo else {}
+        steps = self.steps or math.ceil(STEPS[self.quality] * sum(each.share for each in phases))
+        options = {
+            "paintings": [painting.settings() for painting in self._paintings],
+            "style_layers": self._style_weights,
+            "content_layers": content,
+            "start": "canvas" if module else name_of(choice),
+            "scales": len(phases),
+            **{key: getattr(self, key) for key in ("strength", "style_scale", "loss", "normalize")},
+        }
 
-    def _plan(self, size: Sequence[int]) -> dict[tuple[int, ...], int]:
-        """The steps to take at each size, coarsest first."""
+        def objective_at(each: tuple[int, ...]) -> StyleLoss:
+            return self._objective(resized(original, each), content, 0 if each == size else RIM)
+
+        def plans() -> Plans:
+            stages = self._schedule(size, steps, phases).stages(objective_at)
+            yield self._plan(photo, stages, original, start, mask, options)
+
+        return plans(), steps
+
+    def _phases(self, size: Sequence[int]) -> list[Phase]:
         count = self.scales or 1 + max(0, round(math.log2(max(size) / COARSEST)))
-        sizes = self._scales(size, [0.5**down for down in reversed(range(count))])
-        effort = [MORE_PER_HALVING ** min(2, math.log2(512 / max(each))) for each in sizes]
-        total = self.steps or math.ceil(STEPS[self.quality] * sum(effort))
-        return dict(zip(sizes, shares(total, effort), strict=True))
+        # L-BFGS needs the same function at every step, and has no learning rate.
+        suits_lbfgs = self._constraints.is_deterministic and self.lr is None
+        optimizer = LBFGS(normalize=self.normalize) if suits_lbfgs else RMSprop(0.04, 0.004)
+        return [
+            Phase(MORE_PER_HALVING ** min(2, math.log2(512 / max(scaled(size, s)))), optimizer, s)
+            for s in pyramid(size, 2, 1 if self._overrides.module else count, self._tiling.least)
+        ]
 
-    def _stages(
-        self, photo: Photo, original: Tensor, final: StyleLoss, plan: Mapping[tuple[int, ...], int]
-    ) -> Iterator[Stage]:
-        # L-BFGS needs the same function at every step.
-        steady = self._constraints.is_steady
-        optimizer: Optimizer = LBFGS(normalize=self.normalize) if steady else Adam(0.04, 0.004)
-        for size, steps in plan.items():
-            objective = (
-                final if size == photo.size else self._objective(photo, resized(original, size))
-            )
-            yield Stage(objective, steps, optimizer, self._constraints, size=size, is_photo=True)
-
-    def _objective(self, photo: Photo, x: Tensor) -> StyleLoss:
+    def _objective(self, x: Tensor, content: Mapping[str, float], rim: float) -> StyleLoss:
         size = x.shape[2:]
-        styles = self._analysed(
-            max(1, round(max(size) * self.style_scale)), 0 if size == photo.size else RIM
-        )
+        styles = self._analysed(max(1, round(max(size) * self.style_scale)), rim)
         masks = [None if mask is None else mask[0] for mask in self._style_masks(size)]
-        content = self._content_weights if photo.name else {}
         style, strength = self._style_weights, self.strength
         if self.normalize:
             style, content = _shares_of_one(style), _shares_of_one(content)
             strength *= STYLE_WEIGHT[self.loss]
         return StyleLoss(
-            self.tiling,
+            self._tiling,
             {name: strength * weight for name, weight in style.items()},
             paintings.regions(self._paintings, styles, masks),
             content,
-            self.tiling.whole_maps(self.network, x, list(content)),
+            self._tiling.whole_maps(self._extractor, x, list(content)),
             self.loss,
             self.normalize,
         )
@@ -187,41 +188,34 @@ class Stylist(PhotoMethod):
             self._require_room(size)
             x = self._pixels(picture, size)
             x = x[:, :, *(slice(round(rim * n), n - round(rim * n)) for n in size)]
-            styles.append(paintings.measure_style(self.tiling, self.network, layers, x))
+            styles.append(paintings.measure_style(self._tiling, self._extractor, layers, x))
         return styles
 
     def _style_masks(self, size: Sequence[int]) -> list[Tensor | None]:
-        return [None if mask is None else self._weights_of(mask, size) for mask in self._masks]
+        return [self._weights_of(mask, size) for mask in self._masks]
 
     def _changeable(self, size: Sequence[int]) -> Tensor | None:
         """Where every painting has a mask, the rest of the photo stays as it is."""
-        mask, regions = self._mask_for(size), self._style_masks(size)
+        mask, regions = self._weights_of(self._mask, size), self._style_masks(size)
         if any(region is None for region in regions):
             return mask
         return paintings.covered(regions) * (1 if mask is None else mask)
 
-    def _start_choice(self, photo: Photo) -> PictureLike:
-        if self.start is not None:
-            return self.start
-        if not photo.name:
-            return "noise"
-        return "tinted" if len(self._paintings) == 1 else "photo"
-
-    def _first_guess(self, photo: Photo, original: Tensor) -> Tensor:
+    def _first_guess(self, choice: PictureLike, original: Tensor) -> Tensor:
+        size = original.shape[2:]
         if self._start_picture:
-            return self._pixels(covering(self._start_picture, photo.size, BICUBIC))
-        choice = self._start_choice(photo)
+            return self._pixels(covering(self._start_picture, size, BICUBIC))
         if choice == "photo":
             return original
-        painting = self._pixels(covering(self._pictures[0], photo.size, BICUBIC))
+        painting = self._pixels(covering(self._pictures[0], size, BICUBIC))
         if choice == "tinted":
             return with_palette(original, painting)
         if choice == "painting":
             return painting
         # Grain of every size, so that some survives down to the coarsest scale.
         rng = SampleRNG(self.seed, ["start"], self._device)
-        grains = (rng.normal(self.space.channels, *scaled(photo.size, 0.5**k)) for k in range(4))
-        noise = torch.stack([resized(grain, photo.size) for grain in grains]).mean(0)
+        grains = (rng.normal(self._space.channels, *scaled(size, 0.5**k)) for k in range(4))
+        noise = torch.stack([resized(grain, size) for grain in grains]).mean(0)
         return (painting.mean((2, 3), keepdim=True) + START_NOISE * noise).clamp(0, 1)
 
 
@@ -229,6 +223,8 @@ def _shares_of_one(weights: Mapping[str, float]) -> dict[str, float]:
     return {name: weight / sum(weights.values()) for name, weight in weights.items()}
 
 
+@documented("style")
+@photo_options_of(Stylist)
 def style(
     model: Model,
     photo: PictureLike | Sequence[PictureLike] | None,
@@ -237,6 +233,12 @@ def style(
 ) -> Result:
     """Paints a photo, or each of a list, in a painting's manner. With no photo, its texture alone.
 
-    The options are the fields of `Stylist` and of `Constraints`.
+    Returns:
+        A `Result`. Ctrl-C raises `Interrupted`, which holds the result so far.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.style(net, torch.rand(1, 64, 96), torch.rand(1, 64, 64), steps=5).inputs.shape
+        torch.Size([1, 1, 64, 96])
     """
-    return Stylist.with_options(model, painting=painting, **options).each(photo)
+    return Stylist(model, painting, **options)(photo)

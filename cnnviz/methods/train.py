@@ -17,12 +17,13 @@ from cnnviz.domains.image import folder, mnist
 from cnnviz.domains.speech import recordings
 from cnnviz.domains.text import corpus
 from cnnviz.domains.text.sentences import Column
-from cnnviz.errors import Error, Interrupted, require, require_choice, require_count
+from cnnviz.errors import Error, require, require_choice, require_count
 from cnnviz.io import idx
 from cnnviz.io.deep import Levels
 from cnnviz.io.folders import files_at
 from cnnviz.models import hardware
 from cnnviz.models.model import Model
+from cnnviz.options import documented
 from cnnviz.tensors.sizing import Size, resolve_size
 from cnnviz.training import stored
 from cnnviz.training.trainer import BATCH, TrainingProgress, fit
@@ -47,7 +48,15 @@ BYTES_PER_PIXEL = 6000
 
 
 class Trained(Model):
-    """A model fresh from `train`, with its held-out `accuracy` and the files it could not read."""
+    """What `train` returns: a `Model` that can be saved.
+
+    Attributes:
+        accuracy: On the held-out examples.
+        problems: Why each file that was left out could not be read.
+
+    Example:
+        >>> viz.train("digits", "mnist/", epochs=1).accuracy  # doctest: +SKIP
+    """
 
     def __init__(
         self, module: nn.Module, description: stored.Description, problems: list[str]
@@ -57,6 +66,9 @@ class Trained(Model):
         self.accuracy: float = description.training["held_out_accuracy"]
         self.problems = problems
 
+    def mark_interrupted(self) -> None:
+        self.description.training["interrupted"] = True
+
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes one file that `load` needs nothing else to open."""
         check_model_suffix(path)
@@ -64,6 +76,7 @@ class Trained(Model):
         return Path(path)
 
 
+@documented("train")
 def train(
     kind: str,
     data: str | os.PathLike[str] | None = None,
@@ -82,22 +95,11 @@ def train(
 ) -> Trained:
     """Trains a small network. Ctrl-C raises `Interrupted`, which holds it as it then stands.
 
-    Args:
-        kind: "digits", "images", "go", "speech" or "text".
-        data: A folder of MNIST's idx files (without one they are downloaded), of a sub-folder of
-            pictures for each class, of SGF games or of recordings; for text, a table or a folder
-            of them. It may be split into parts such as train and test.
-        epochs: Passes over the data.
-        pooling: For digits and images: "max", "mean" or "none".
-        width: Filters in each layer, for go, speech and text.
-        depth: The number of 3x3 layers, for go.
-        size: For images, what they are scaled and cropped to.
-        levels: For images, the values of black and white in deep and float files.
-        text_column: For text, the sentences' heading, or their column's number from 1.
-        label_column: The same for the labels.
-        seed: For the first weights, the split and the order of examples.
-        device: Where to run. By default, the fastest there is.
-        progress: Called with a `TrainingProgress` at each step.
+    Returns:
+        A `Trained` model.
+
+    Example:
+        >>> viz.train("images", "pets/", epochs=30).save("pets.safetensors")  # doctest: +SKIP
     """
     require_choice("network", kind, TRAINABLE)
     epochs = EPOCHS[kind] if epochs is None else epochs
@@ -129,20 +131,20 @@ def train(
         module = description.build()
         # The other networks are too small to gain by it.
         half = kind == "go" and hardware.pick_precision("auto", device, 10**9) == "bf16"
-        outcome = fit(module, examples, epochs, device, progress, half=half)
-    training = {
-        "epochs": epochs,
-        "seed": seed,
-        "examples": len(examples.training),
-        "held_out": len(examples.held_out),
-        **({"held_out_from": part.name} if (part := examples.held_out_from) else {}),
-        **outcome,
-        "credit": examples.credit,
-    }
-    trained = Trained(module, replace(description, training=training), examples.problems)
-    if "interrupted" in outcome:
-        raise Interrupted(trained)
-    return trained
+
+        def finish(outcome: dict[str, Any]) -> Trained:
+            training = {
+                "epochs": epochs,
+                "seed": seed,
+                "examples": len(examples.training),
+                "held_out": len(examples.held_out),
+                **({"held_out_from": part.name} if (part := examples.held_out_from) else {}),
+                **outcome,
+                "credit": examples.credit,
+            }
+            return Trained(module, replace(description, training=training), examples.problems)
+
+        return fit(module, examples, epochs, device, progress, finish, half=half)
 
 
 def check_model_suffix(path: str | os.PathLike[str]) -> None:

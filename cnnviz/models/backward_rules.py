@@ -1,25 +1,25 @@
-"""Ways to bend the gradient on its way back. The forward pass, and so every score, stays exact."""
+"""Departures from the true gradient. The forward pass, and so every score, stays exact."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cnnviz.models.graph.tracing import Node, depths_of
+from cnnviz.models.ops import JOINS
 
-CONCATENATIONS = ("cat", "concat")
-JOINS = ("add", "add_", *CONCATENATIONS)
-USUAL_DETOURS = 20
+USUAL_BRANCHES = 20
 
 
 @dataclass(frozen=True)
 class BackwardRules:
-    #: How ReLUs pass the gradient back: see `gates`.
+    #: How ReLUs pass the gradient back: see `surrogate_gradients`.
     softness: float = 0.0
     leak: float = 0.0
-    #: Where branches join, the share of its gradient that the deepest loses. Short paths carry
-    #: what networks have in common, and long ones this network's quirks (Wu et al. 2020).
+    #: Skip-gradient decay: where branches join, the share of its gradient that the deepest loses.
+    #: Short paths carry what networks have in common, and long ones their quirks (Wu et al. 2020).
     shortcuts: float = 0.0
     #: How much more the middle of the map `focus_layer` counts than its edges. Left alone, a
     #: network finds its best evidence along the padding, and draws objects cut off by the frame.
@@ -28,12 +28,16 @@ class BackwardRules:
     #: A ReLU that is read passes the whole gradient, so that a unit can be pushed on below zero.
     straight_through: bool = False
 
+    def settings(self) -> dict[str, Any]:
+        """The rules that are in use."""
+        return {name: value for name, value in asdict(self).items() if value}
+
 
 TRUE_GRADIENT = BackwardRules()
 
 
-def detours(nodes: Sequence[Node]) -> dict[Node, float]:
-    """How far round each branch goes to its first join: 1 for the deepest, 0 for the shallowest."""
+def branch_depths(nodes: Sequence[Node]) -> dict[Node, float]:
+    """How deep each branch is at its first join: 1 for the deepest, 0 for the shallowest."""
     depth = depths_of(nodes)
     found: dict[Node, float] = {}
     for node in nodes:
@@ -45,7 +49,7 @@ def detours(nodes: Sequence[Node]) -> dict[Node, float]:
                 )
     found = {node: share for node, share in found.items() if share}
     # Over very many joins, so little would be left of the long paths that shapes fall apart.
-    gentleness = min(1.0, USUAL_DETOURS / max(1, len(found))) ** 0.5
+    gentleness = min(1.0, USUAL_BRANCHES / max(1, len(found))) ** 0.5
     return {node: share * gentleness for node, share in found.items()}
 
 
@@ -54,7 +58,7 @@ def weigh_gradient(output: Tensor, weights: Tensor | float) -> None:
         output.register_hook(lambda gradient: gradient * weights)
 
 
-def spotlight(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
+def centre_weights(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
     """Weights for a map's positions: exp(-focus * r^2) with r = 1 at the edges, averaging 1."""
     spread = torch.zeros((), device=device)
     for dim, extent in enumerate(size):

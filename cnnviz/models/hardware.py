@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cnnviz.choices import PRECISIONS
 from cnnviz.errors import Error, Notice, first_line, require, require_choice
@@ -114,14 +114,40 @@ def batch_capacity(bytes_each: float, device: torch.device) -> int:
     return max(1, min(LARGEST_BATCH, int(budget / bytes_each)))
 
 
+class GlobalRandomState:
+    """torch's global generators as a job's user code sees them, from one step to the next."""
+
+    def __init__(self, seed: int) -> None:
+        self._seed = int(seed) % 2**63
+        self._states: dict[torch.device, Tensor] = {}
+
+    @contextmanager
+    def installed(self, device: torch.device) -> Iterator[None]:
+        others = [] if device.type == "cpu" else [device]
+        with torch.random.fork_rng(others, device_type=device.type):
+            torch.set_rng_state(self._state_on(CPU))
+            for each in others:
+                torch.get_device_module(each).set_rng_state(self._state_on(each), each)
+            yield
+            self._states[CPU] = torch.get_rng_state()
+            for each in others:
+                self._states[each] = torch.get_device_module(each).get_rng_state(each)
+
+    def _state_on(self, device: torch.device) -> Tensor:
+        fresh = torch.Generator(device).manual_seed(self._seed)
+        return self._states.get(device, fresh.get_state())
+
+
 @contextmanager
-def isolated(device: torch.device, seed: int = 0, *, draws: bool = False) -> Iterator[None]:
+def isolated(
+    device: torch.device, seed: int | GlobalRandomState = 0, *, draws: bool = False
+) -> Iterator[None]:
     """Runs apart from the caller's grad mode, autocast, TF32 and random state, and restores them.
 
     The global random state is seeded only for the user's code, since cnnviz has generators of its
     own. One thread at a time can borrow it, and work that `draws` from it waits for its turn.
     """
-    accelerators = [] if device.type == "cpu" else [device]
+    state = seed if isinstance(seed, GlobalRandomState) else GlobalRandomState(seed)
     with ExitStack() as stack:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.enable_grad())
@@ -135,16 +161,14 @@ def isolated(device: torch.device, seed: int = 0, *, draws: bool = False) -> Ite
             stack.enter_context(MissingKernels())
         if _RANDOM_STATE.acquire(blocking=draws):
             stack.callback(_RANDOM_STATE.release)
-            stack.enter_context(torch.random.fork_rng(accelerators, device_type=device.type))
-            torch.default_generator.manual_seed(seed % 2**63)
-            for accelerator in accelerators:
-                state = torch.Generator(accelerator).manual_seed(seed % 2**63).get_state()
-                torch.get_device_module(accelerator).set_rng_state(state, accelerator)
+            stack.enter_context(state.installed(device))
         yield
 
 
 @contextmanager
-def working(device: torch.device, seed: int, *, is_brief: bool = False) -> Iterator[None]:
+def working(
+    device: torch.device, seed: int | GlobalRandomState, *, is_brief: bool = False
+) -> Iterator[None]:
     """The surroundings that every job runs in.
 
     After a brief one, handing memory back would cost the next call more than its own work.

@@ -14,14 +14,11 @@ from torch.overrides import TorchFunctionMode
 
 from cnnviz.domains.space import Caller, call_plainly
 from cnnviz.errors import Error, first_line, require, shape_text
+from cnnviz.models.ops import RESHAPES, SQUASHES
 from cnnviz.models.state import Outside
 
 ROOT = ""
 DETECTIONS = "detections"
-#: The calls that turn logits into probabilities or their logs.
-SQUASHES = {"softmax": "softmax", "log_softmax": "softmax"}
-SQUASHES |= {"special_softmax": "softmax", "special_log_softmax": "softmax"}
-SQUASHES |= {"sigmoid": "sigmoid", "log_sigmoid": "sigmoid", "special_expit": "sigmoid"}
 
 
 @dataclass(frozen=True)
@@ -161,7 +158,6 @@ def _best_by_class(detections: list[dict[str, Tensor]], detector: nn.Module) -> 
 class _Squashes(TorchFunctionMode):
     """Remembers what went into each softmax and sigmoid, modules or not."""
 
-    RESHAPES = frozenset({"view", "reshape", "flatten", "squeeze"})
     FOLLOWERS = frozenset({"log", "exp", "clone", "contiguous", "float", "double", "to", "clamp"})
 
     def __init__(self) -> None:
@@ -186,7 +182,7 @@ class _Squashes(TorchFunctionMode):
                 self._logits[output] = self.undone(source)
             # Softmaxes over several groups of outputs, once flattened, are no longer one.
             elif (
-                name in self.RESHAPES
+                name in RESHAPES
                 and source in self._logits
                 and self._rivals in (None, *output.shape[1:])
             ):

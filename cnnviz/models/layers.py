@@ -11,11 +11,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cnnviz.models.graph.fields import MOVES, RESHAPES, Known, window_of
+from cnnviz.models.graph.fields import Known, window_of
 from cnnviz.models.graph.grids import Grid, Layout, Span, grid_of
 from cnnviz.models.graph.provenance import Field
 from cnnviz.models.graph.tracing import Node, Trace, depths_of
 from cnnviz.models.hooked import ROOT, Site
+from cnnviz.models.ops import MOVES, RESHAPES
 
 #: The name under which objectives read the model's logits.
 LOGITS = "(logits)"
@@ -25,19 +26,35 @@ PLUMBING = ("conv", "norm", "pool", "pad", "linear", "clone", "interpolate")
 
 @dataclass(frozen=True, eq=False)
 class Layer:
+    """One tensor that an objective can read.
+
+    Attributes:
+        name: What objectives call it.
+        kind: The torch class of its module.
+        shape: (channels, *size), however the model lays them out.
+        parameters: How many its module has.
+        receptive_field: The pixels that one position sees along each axis, or "global".
+        strides: The pixels from one position to the next. Empty for a layer with no map.
+        kernel: Of a convolution or a pooling, along each axis. So are `stride`, `padding` and
+            `dilation`.
+        dense_parameters: What a fully connected layer between the same shapes would take.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> layer = net.layer("conv2")
+        >>> layer.shape, layer.receptive_field
+        ((50, 11, 11), (8, 8))
+    """
+
     name: str
-    #: The torch class that the module is built on, or its own if there is none.
     kind: str
-    #: Channels first and without the batch axis, however the model lays them out.
     shape: tuple[int, ...]
     parameters: int
-    #: Pixels seen along each input axis, or "global".
     receptive_field: tuple[int, ...] | str
     site: Site = field(repr=False)
     layout: Layout = field(repr=False)
     #: For each of the layer's own spatial axes, where it lies on the input, if anywhere.
     spans: tuple[Span | None, ...] = field(repr=False)
-    #: Input pixels from one position to the next; empty for a layer with no map of the input.
     strides: tuple[int, ...]
     #: Whether its map has the input's axes in their order and direction, and grows with them.
     is_aligned: bool = field(repr=False)
@@ -59,12 +76,10 @@ class Layer:
     products: int = field(repr=False)
     #: The most layers with kernels on any way here.
     depth: int = field(repr=False)
-    #: Of a convolution or a pooling, along each axis; otherwise empty.
     kernel: tuple[int, ...] = ()
     stride: tuple[int, ...] = ()
     padding: tuple[int, ...] = ()
     dilation: tuple[int, ...] = ()
-    #: What a fully connected layer between the same shapes would take, for a layer with kernels.
     dense_parameters: int | None = None
 
     @property
@@ -205,7 +220,7 @@ def _is_aligned(grid: Grid, input_size: Sequence[int]) -> bool:
 
 
 def _products(node: Node) -> int:
-    has_kernels = node.name.startswith(("conv", "linear")) and len(node.args) > 1
+    has_kernels = node.has_kernels and len(node.args) > 1
     return math.prod(node.shape) * math.prod(node.args[1].shape[1:]) if has_kernels else 0
 
 
@@ -220,7 +235,7 @@ def _geometry(module: nn.Module, node: Node, trace: Trace) -> dict[str, Any]:
         before = reversed((source.kwargs.get("pad") or source.args[1])[::2])
         found["padding"] = tuple(map(sum, zip(found["padding"], before, strict=False)))
         source = source.args[0]
-    if node.name.startswith(("conv", "linear")):
+    if node.has_kernels:
         batch, has_bias = trace.nodes[0].shape[0], getattr(module, "bias", None) is not None
         inputs, outputs = (math.prod(each.shape) // batch for each in (source, node))
         found["dense_parameters"] = (inputs + has_bias) * outputs

@@ -23,31 +23,22 @@ from cnnviz.models.labels import Labels, as_labels, labels_of
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.state import Outside, addresses_in, outline
 from cnnviz.models.untrained import is_untrained
+from cnnviz.options import documented
 from cnnviz.spaces import Space, space_for
 
 #: Of several outputs, the one that is meant without saying.
 USUAL_OUTPUTS = ("[logits]", "[out]", "[image_embeds]", "[pooler_output]")
 
 
+@documented("model")
 class Model:
     """Any `nn.Module`, which is never run or altered: each call copies it as it then stands.
 
-    Args:
-        module: The network. Hooks that take part in its `forward` take part in the copy's.
-        shape: One input's shape, channels first.
-        mean: With `std`: the module is given `(x - mean) / std`, with x in 0..1.
-        std: One number, or one for each channel, as for `mean`.
-        fit: How a picture of another shape is brought to this one: "crop", "squash" or "pad".
-        invert: Whether pictures are turned into their negatives first.
-        levels: The values of black and white in deep and float pictures, such as (0, 4095).
-        space: The kind of input, in place of the shape, mean and std.
-        labels: The classes' names: a list, a dict such as `id2label`, or a file.
-        task: What the outputs mean, where the module does not show it: "multiclass",
-            "multilabel", "binary", "regression", "embedding", "segmentation" or "detection".
-        output: The index or key of the output to use, if there are several.
-        extra_inputs: Further arguments to `forward`, by position or by name. A tensor among them
-            with a batch of 1 serves every sample.
-        name: What results call the model. By default, its class.
+    Example:
+        >>> module = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 3), torch.nn.ReLU())
+        >>> model = viz.Model(module, (3, 32, 32), mean=0.5, std=0.25)
+        >>> [layer.name for layer in model.layers]
+        ['0', '1']
     """
 
     def __init__(
@@ -145,6 +136,7 @@ class Model:
         return [layer for layer in table if layer.site.module != ROOT] or table
 
     def layer(self, name: str) -> Layer:
+        """The layer of this `name`. `viz.LOGITS` names the output."""
         require(isinstance(name, str), f"A layer is given by name, not as a {type(name).__name__}.")
         table = self.graph.layers
         if name == LOGITS:
@@ -270,6 +262,13 @@ def require_model(model: Model) -> Model:
     return model.pinned()
 
 
+@documented("layers")
 def layers(model: Model) -> list[Layer]:
-    """Every layer that an objective can name, in the order in which they finish."""
+    """Every layer that an objective can name, in the order in which they finish.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> [layer.name for layer in viz.layers(net)][:3]
+        ['conv1', 'relu1', 'pool1']
+    """
     return require_model(model).layers

@@ -1,4 +1,4 @@
-"""Better gradients through ReLUs. The forward pass, and so every score, stays exact."""
+"""Surrogate gradients for ReLUs. The forward pass, and so every score, stays exact."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -8,23 +8,24 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-GATES = frozenset({"relu", "relu6", "hardtanh", "threshold", "_threshold", "hardswish", "clamp"})
+from cnnviz.models.ops import HARD_ACTIVATIONS
+
 SAMPLES_PER_AXIS = 7
 
 
 def surrogate_gradients(softness: float, leak: float) -> AbstractContextManager[Any]:
     """Inside this, ReLUs pass back a gradient that is soft or leaks, modules or not.
 
-    A ReLU's true slope flips with every small change of view, which makes gradients noisy. A soft
+    A ReLU's true slope flips with every small shift, which makes gradients noisy. A soft
     one ramps from 0 to 1 across 3 * `softness` mean deviations of its channel either side of zero,
-    much as the true slope does on average over views, and the climb needs about half the steps.
+    much as the true slope does on average over transforms, and about halves the steps needed.
 
     With a `leak`, even a gate that is firmly shut passes back that share, to wake a unit.
     """
-    return _Gates(softness, leak) if softness or leak else nullcontext()
+    return _Surrogates(softness, leak) if softness or leak else nullcontext()
 
 
-class _Gates(TorchFunctionMode):
+class _Surrogates(TorchFunctionMode):
     def __init__(self, softness: float, leak: float) -> None:
         super().__init__()
         self.softness, self.leak = softness, leak
@@ -35,7 +36,7 @@ class _Gates(TorchFunctionMode):
         kwargs = kwargs or {}
         name = getattr(func, "__name__", "")
         gate = name.rstrip("_")
-        if gate not in GATES or not args or not args[0].requires_grad:
+        if gate not in HARD_ACTIVATIONS or not args or not args[0].requires_grad:
             return func(*args, **kwargs)
         x, in_place = args[0], name.endswith("_") or bool(kwargs.get("inplace"))
         if self.leak:

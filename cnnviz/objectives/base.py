@@ -1,26 +1,36 @@
-"""What a climb raises: one score for each sample, read from the layers that it declares."""
+"""What every objective provides."""
 
+import math
 import numbers
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
-from cnnviz.errors import Error, first_line, require, shape_text
+from cnnviz.domains.space import Subject
+from cnnviz.errors import require
+from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model
-from cnnviz.tensors.rng import SampleRNG
+
+# Keeps float16 gradients clear of underflow.
+LOSS_SCALE = 64.0
 
 
 class Activations(Mapping[str, Tensor]):
-    """Each layer's output by name, as float32 (samples, channels, *size).
+    """What an objective is given: each layer's output by name, as (samples, channels, *size).
 
-    `input` is the batch itself, in 0..1 and before any transform. `raw` holds the outputs in
-    whatever precision they were computed, which is cheaper to pick from.
+    Attributes:
+        raw: The outputs in the precision that they were computed in. Indexing gives float32.
+        input: The batch itself, (samples, *shape) in 0..1, before any transform.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> def peak(activations):
+        ...     return activations["conv2"][:, 3].amax((1, 2))
+        >>> viz.maximize(net, peak, steps=20).units
+        ['peak']
     """
 
     def __init__(self, raw: Mapping[str, Tensor], input: Tensor) -> None:
@@ -38,45 +48,98 @@ class Activations(Mapping[str, Tensor]):
 
 
 ScoreFunction = Callable[[Activations], Tensor]
+#: From a batch in 0..1 to its layers' outputs.
+Read = Callable[[Tensor], Mapping[str, Tensor]]
+#: From scores and the activations behind them to the gradient, with any priors' in it.
+Backward = Callable[[Tensor, Activations, Tensor], Tensor]
+#: A layer's name, and a position in its map.
+Position = tuple[str, tuple[int, ...]]
+
+
+class Inputs(NamedTuple):
+    """One step's batch: the leaf to differentiate by, that under its mask, and that augmented."""
+
+    leaf: Tensor
+    masked: Tensor
+    augmented: Tensor
 
 
 class Objective(ABC):
-    """Objectives combine with `+`, `-` and `*`. A subclass needs `layers` and `score` alone."""
+    """One score for each sample, to be maximized. Objectives combine with `+`, `-` and `*`.
+
+    A subclass needs `layers` and `score` alone.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> class Peak(viz.Objective):
+        ...     layers = ("conv2",)
+        ...     def score(self, activations):
+        ...         return activations["conv2"][:, 3].amax((1, 2))
+        >>> viz.maximize(net, Peak() - 0.01 * viz.L1(), steps=20).status
+        ['ok']
+    """
 
     @property
     @abstractmethod
     def layers(self) -> tuple[str, ...]:
-        """The layers that `score` reads. A penalty on the input reads none."""
+        """The names of the layers that `score` reads. A penalty on the input reads none."""
 
     @abstractmethod
     def score(self, activations: Activations) -> Tensor:
-        """One number for each sample, to be raised."""
+        """(samples,): the number to maximize."""
+
+    def subject(self, model: Model) -> Subject:
+        """What it asks for, which picks the defaults: "texture", "part" or "whole"."""
+        sizes = [math.prod(model.layer(name).size) for name in self.layers]
+        return "whole" if sizes and max(sizes) == 1 else "texture"
+
+    @property
+    def takes_any_size(self) -> bool:
+        """Whether `score` means the same on a smaller or cropped input."""
+        return False
 
     def bind(self, model: Model, device: torch.device) -> "Objective":
         """This objective checked against a model, with its names looked up."""
-        name = type(self).__name__
+        return self
+
+    def dry_run(self, stand_ins: Callable[[], Activations]) -> "Objective":
+        """This objective, once it has been tried on made-up activations of the right shapes."""
+        name, given = type(self).__name__, stand_ins()
         require(
             not isinstance(self.layers, str),
             f"{name}.layers must be a tuple of names, not one name.",
         )
-        if type(self).select is Objective.select:
-            stand_ins = _StandIns(model, device)
-            scores = self.score(Activations(stand_ins, _noise(model.space.shape, device)))
-            require(
-                getattr(scores, "shape", None) == (2,),
-                f"{name}.score must return one score per sample.",
-            )
-            missing = ", ".join(stand_ins.keys() - self.layers)
-            require(not missing, f"{name}.score reads {missing}, which is not among its layers.")
+        require(
+            getattr(self.score(given), "shape", None) == given.input.shape[:1],
+            f"{name}.score must return one score per sample.",
+        )
+        missing = ", ".join(given.keys() - self.layers)
+        require(not missing, f"{name}.score reads {missing}, which is not among its layers.")
         return self
 
     def units(self, model: Model) -> list[str]:
-        """A name for each sample asked for. One name serves any number of samples."""
+        """A caption for each sample asked for. One serves any number of samples."""
         return [type(self).__name__]
 
+    def streams(self, model: Model) -> list[str]:
+        """For each unit, the key of its random stream."""
+        return self.units(model)
+
     def select(self, samples: Sequence[int], device: torch.device) -> "Objective":
-        """The bound objective for some of its samples, ready to score them on a device."""
+        """The bound objective for some of its units, ready to score them on a device."""
         return self
+
+    def measure(self, read: Read, x: Tensor) -> Tensor:
+        """The scores of a batch, without a gradient."""
+        return self.score(Activations(read(x), x))
+
+    def score_and_gradient(
+        self, read: Read, inputs: Inputs, backward: Backward
+    ) -> tuple[Tensor, Tensor]:
+        """The scores, and `LOSS_SCALE` times their gradient."""
+        activations = Activations(read(inputs.augmented), inputs.masked)
+        scores = self.score(activations)
+        return scores, backward(scores * LOSS_SCALE, activations, inputs.leaf)
 
     def places(self, activations: Activations) -> Tensor | None:
         """(samples, positions): the score at each place of its layer, NaN where none counts."""
@@ -88,33 +151,84 @@ class Objective(ABC):
         each = (self.select([unit] * samples, device) for unit in range(units))
         return torch.stack([objective.score(activations) for objective in each], 1)
 
+    def probability(self, activations: Activations) -> Tensor | None:
+        """(samples,): the model's own probability of each sample's class, if it is a class."""
+        return None
+
+    def rank(self, activations: Activations, sign: float) -> tuple[int, int] | None:
+        """The first sample's unit's place among its layer's, and how many those are."""
+        return None
+
+    def classes(self, unit: int) -> list[tuple[int, int]]:
+        """Each class that a unit is made of, with the number of classes that there are."""
+        return []
+
+    def is_local(self, model: Model) -> bool:
+        """Whether it reads one part of a map."""
+        return False
+
+    def position(self, layers: Mapping[str, Layer]) -> Position | None:
+        """The one position that it reads, if it reads no other."""
+        return None
+
+    def moved_to(self, at: Sequence[int]) -> "Objective":
+        """The same, with `position` elsewhere, as it is in a cropped input."""
+        return self
+
     @property
-    def terms(self) -> tuple[tuple[float, "Objective"], ...]:
-        return ((1.0, self),)
+    def is_one_batch(self) -> bool:
+        """Whether `score` may tell its units apart by their rows, so that they stay together."""
+        return False
+
+    @property
+    def has_penalties(self) -> bool:
+        """Whether any part of it reads the input alone."""
+        return not self.layers
 
     def without_penalties(self) -> "Objective":
-        readers = tuple(term for term in self.terms if term[1].layers)
-        return self if len(readers) in (0, len(self.terms)) else Sum(readers)
+        """What a result is scored by."""
+        return self
 
-    def __add__(self, other: "Objective | ScoreFunction") -> "Objective":
+    def minimized(self) -> "Objective":
+        """The objective that lowers this one's units. Its penalties stay costs."""
+        return -self
+
+    def separate(self) -> list["Objective"]:
+        """The items of a list of objectives, or else just this one."""
+        return [self]
+
+    @property
+    def terms(self) -> tuple[tuple[float, "Objective"], ...]:
+        """The weights and parts of a sum, or else just this one."""
+        return ((1.0, self),)
+
+    def __add__(self, other: "ObjectiveLike") -> "Objective":
+        from cnnviz.objectives.composite import Sum, as_objective  # They subclass this.
+
         if isinstance(other, int) and other == 0:
             return self  # Where the built-in sum starts.
         return Sum(self.terms + as_objective(other).terms)
 
     __radd__ = __add__
 
-    def __sub__(self, other: "Objective | ScoreFunction") -> "Objective":
+    def __sub__(self, other: "ObjectiveLike") -> "Objective":
+        from cnnviz.objectives.composite import as_objective
+
         return self + -as_objective(other)
 
-    def __rsub__(self, other: ScoreFunction) -> "Objective":
+    def __rsub__(self, other: "ObjectiveLike") -> "Objective":
+        from cnnviz.objectives.composite import as_objective
+
         return as_objective(other) - self
 
     def __neg__(self) -> "Objective":
         return self * -1
 
-    def __mul__(self, factor: "float | Objective | ScoreFunction") -> "Objective":
+    def __mul__(self, factor: "float | ObjectiveLike") -> "Objective":
+        from cnnviz.objectives.composite import Product, Sum, as_objective
+
         if not isinstance(factor, numbers.Real | float):
-            return Product(((1.0, self), (1.0, as_objective(factor))))
+            return Product(self, as_objective(factor))
         return Sum(tuple((weight * float(factor), term) for weight, term in self.terms))
 
     __rmul__ = __mul__
@@ -123,151 +237,15 @@ class Objective(ABC):
         return self * (1 / divisor)
 
 
-@dataclass(frozen=True, eq=False)
-class _Combination(Objective):
-    parts: tuple[tuple[float, Objective], ...]
+ObjectiveLike = Objective | ScoreFunction | Sequence[Objective | ScoreFunction]
+
+
+class BuiltIn(Objective):
+    """Its `bind` checks all that a dry run would, and it reads a map of any size."""
 
     @property
-    def layers(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(layer for _, part in self.parts for layer in part.layers))
+    def takes_any_size(self) -> bool:
+        return True
 
-    def bind(self, model: Model, device: torch.device) -> Self:
-        return replace(
-            self, parts=tuple((weight, part.bind(model, device)) for weight, part in self.parts)
-        )
-
-    def select(self, samples: Sequence[int], device: torch.device) -> Self:
-        parts = tuple((weight, part.select(samples, device)) for weight, part in self.parts)
-        return replace(self, parts=parts)
-
-    def _names(self, model: Model) -> list[list[tuple[float, str]]]:
-        """For each sample, the weight and name of each part that reads a layer."""
-        parts = [(weight, part) for weight, part in self.parts if part.layers] or self.parts
-        named = [(weight, part.units(model)) for weight, part in parts]
-        counts = sorted({len(names) for _, names in named} - {1})
-        require(
-            len(counts) <= 1,
-            f"Cannot combine objectives of {' and '.join(map(str, counts))} units. "
-            "Each needs the same number, or just one.",
-        )
-        return [
-            [(weight, names[sample % len(names)]) for weight, names in named]
-            for sample in range(max(counts, default=1))
-        ]
-
-
-class Sum(_Combination):
-    @property
-    def terms(self) -> tuple[tuple[float, Objective], ...]:
-        return self.parts
-
-    def score(self, activations: Activations) -> Tensor:
-        first, *rest = (weight * part.score(activations) for weight, part in self.parts)
-        return sum(rest, first)
-
-    def units(self, model: Model) -> list[str]:
-        def signed(weight: float, name: str) -> str:
-            size = "" if abs(weight) == 1 else f"{abs(weight):g} * "
-            return f"{'-' if weight < 0 else '+'} {size}{name}"
-
-        sums = (" ".join(signed(*term) for term in sample) for sample in self._names(model))
-        return [text.removeprefix("+ ") for text in sums]
-
-
-class Product(_Combination):
-    def score(self, activations: Activations) -> Tensor:
-        (_, left), (_, right) = self.parts
-        return left.score(activations) * right.score(activations)
-
-    def units(self, model: Model) -> list[str]:
-        return [" * ".join(f"({name})" for _, name in sample) for sample in self._names(model)]
-
-
-@dataclass(frozen=True, eq=False)
-class Custom(Objective):
-    """A plain function from `Activations` to one score for each sample.
-
-    The layers that it reads are found by calling it once on stand-ins. With a `count`, that many
-    pictures are drawn of it, each from its own start.
-    """
-
-    function: ScoreFunction
-    count: int = 1
-    reads: tuple[str, ...] = field(default=(), repr=False)
-
-    @property
-    def layers(self) -> tuple[str, ...]:
-        return self.reads
-
-    def score(self, activations: Activations) -> Tensor:
-        return one_per_sample(self.function, self.function(activations), len(activations.input))
-
-    def bind(self, model: Model, device: torch.device) -> "Custom":
-        stand_ins = _StandIns(model, device)
-        self.score(Activations(stand_ins, _noise(model.space.shape, device)))
-        return replace(self, reads=tuple(stand_ins))
-
-    def units(self, model: Model) -> list[str]:
-        name = _name_of(self.function)
-        return [name] if self.count == 1 else [f"{name} {n}" for n in range(self.count)]
-
-
-def as_objective(given: Any) -> Objective:
-    if isinstance(given, Objective):
-        return given
-    require(
-        callable(given) and not isinstance(given, type),
-        f"{given!r} is not an objective. Use viz.Filter(layer, index), viz.Neuron, viz.Class, "
-        "viz.Direction, or a function of the activations.",
-    )
-    return Custom(given)
-
-
-def gradient_of(scores: Tensor, x: Tensor, *, again: bool = False) -> Tensor:
-    with differentiating(scores):
-        return torch.autograd.grad(scores.sum(), x, retain_graph=again, materialize_grads=True)[0]
-
-
-@contextmanager
-def differentiating(scores: Tensor | None = None) -> Iterator[None]:
-    """Names the cause where autograd fails."""
-    advice = "Look for a detach, no_grad, checkpoint, item or numpy call in the model, the "
-    advice += "objective or a transform."
-    no_gradient = f"The score has no gradient with respect to the input. {advice}"
-    require(scores is None or scores.requires_grad, no_gradient)
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise
-    except RuntimeError as error:
-        if not re.search("grad|checkpoint|derivative|backward", str(error)):
-            raise
-        raise Error(f"{no_gradient} {first_line(error)}") from error
-
-
-def one_per_sample(function: object, scores: object, count: int) -> Tensor:
-    """Checks what a user's function returned. A lone number is the mean over the batch."""
-    if isinstance(scores, Tensor) and scores.ndim == 0:
-        return scores.expand(count)
-    if isinstance(scores, Tensor) and scores.numel() == len(scores) == count:
-        return scores.flatten()
-    got = f"shape {shape_text(scores.shape)}" if isinstance(scores, Tensor) else type(scores)
-    raise Error(f"{_name_of(function)} must return a tensor of one score per sample, not {got}.")
-
-
-class _StandIns(dict[str, Tensor]):
-    """Makes up the output of any layer that is asked for, and so lists those that were."""
-
-    def __init__(self, model: Model, device: torch.device) -> None:
-        self._model, self._device = model, device
-
-    def __missing__(self, name: str) -> Tensor:
-        return self.setdefault(name, _noise(self._model.layer(name).shape, self._device))
-
-
-def _noise(shape: Sequence[int], device: torch.device) -> Tensor:
-    return SampleRNG(0, ["one", "another"], device).uniform(*shape).abs()
-
-
-def _name_of(function: object) -> str:
-    return getattr(function, "__name__", type(function).__name__).strip("<>")
+    def dry_run(self, stand_ins: Callable[[], Activations]) -> Self:
+        return self

@@ -8,9 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cnnviz.objectives.base import Activations, Objective, gradient_of
+from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.gradients import gradient_of, magnitude
 from cnnviz.objectives.units import by_position
-from cnnviz.optim.optimizers import magnitude
 
 #: A cost, and the size of its gradient as a multiple of the objective's.
 Prior = tuple[float, Objective]
@@ -40,9 +40,9 @@ class Balance:
         gradient = gradient_of(scores, x, again=True)
         size, self._factors = magnitude(gradient), []
         for (weight, _), cost in zip(self._priors, costs, strict=True):
-            pull = gradient_of(cost, x, again=True)
-            factor = (weight * size / magnitude(pull)).nan_to_num(0, 0, 0)
-            gradient = gradient - factor * pull
+            own_gradient = gradient_of(cost, x, again=True)
+            factor = (weight * size / magnitude(own_gradient)).nan_to_num(0, 0, 0)
+            gradient = gradient - factor * own_gradient
             self._factors.append(factor.flatten())
         return gradient
 

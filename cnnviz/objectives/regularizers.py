@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from cnnviz.models.model import Model
-from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.base import Activations, BuiltIn
 
 
-class Penalty(Objective):
+class Penalty(BuiltIn):
     @property
     def layers(self) -> tuple[str, ...]:
         return ()
@@ -18,36 +18,64 @@ class Penalty(Objective):
 
 @dataclass(frozen=True)
 class _Distance(Penalty):
-    #: Where the cost is zero. By default the space's blank.
     origin: float | None = None
 
     def bind(self, model: Model, device: torch.device) -> Self:
         return replace(self, origin=model.space.baseline) if self.origin is None else self
 
-    def _ink(self, activations: Activations) -> Tensor:
+    def _intensity(self, activations: Activations) -> Tensor:
         return (activations.input - (self.origin or 0.0)).flatten(1)
 
 
 class L1(_Distance):
-    """The amount of ink, sum |x|. It leaves blank whatever does not earn its place."""
+    """The sum of |x - origin| over all values.
+
+    Each value costs in proportion to its size, so those that do little for the score go to
+    `origin` exactly, and the input becomes sparse.
+
+    Args:
+        origin: The value in 0..1 that costs nothing. By default the space's baseline: mid-grey,
+            or the background of a small grey picture.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Class(3) - 0.1 * viz.L1(), steps=20).units
+        ['class 3']
+    """
 
     def score(self, activations: Activations) -> Tensor:
-        ink = self._ink(activations)
+        intensity = self._intensity(activations)
         if self.origin in (None, 0, 1):
-            # At an end of the range |x| must slope as it does inside, or ink is free for a step.
-            return ink.sum(1) * (-1 if self.origin else 1)
-        return ink.abs().sum(1)
+            # At an end of the range |x| needs the gradient that it has inside, or a step is free.
+            return intensity.sum(1) * (-1 if self.origin else 1)
+        return intensity.abs().sum(1)
 
 
 class L2(_Distance):
-    """The sum of x squared. It softens the extremes."""
+    """The sum of (x - origin)^2 over all values. It shrinks the largest values most.
+
+    Args:
+        origin: The value in 0..1 that costs nothing. By default the space's baseline: mid-grey,
+            or the background of a small grey picture.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Class(3) - 0.1 * viz.L2(), steps=20).units
+        ['class 3']
+    """
 
     def score(self, activations: Activations) -> Tensor:
-        return self._ink(activations).square().sum(1)
+        return self._intensity(activations).square().sum(1)
 
 
 class TotalVariation(Penalty):
-    """The sum of |differences| between neighbours. It flattens speckle and keeps edges."""
+    """The sum of |differences| between neighbours. It flattens speckle and keeps edges.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Class(3) - 0.1 * viz.TotalVariation(), steps=20).units
+        ['class 3']
+    """
 
     def score(self, activations: Activations) -> Tensor:
         x = activations.input

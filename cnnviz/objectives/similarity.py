@@ -22,6 +22,12 @@ class Similarity(Objective):
     Args:
         other: The input to compare with.
         layer: Where embeddings are read; by default, at the output. A map is averaged.
+
+    Example:
+        >>> net, picture = viz.load("digits"), torch.rand(1, 28, 28)
+        >>> like_it = viz.Similarity(picture, "relu3")
+        >>> bool(viz.maximize(net, like_it, steps=20).scores > 0)
+        True
     """
 
     other: Any
@@ -39,7 +45,7 @@ class Similarity(Objective):
         space = model.space
         x = space.reader.read(self.other, space.size)[None].to(device)
         with torch.no_grad():
-            seen = Extractor(model, self.layers, device, "fp32", simplify=False)(x)
+            seen = Extractor(model, self.layers, device, "fp32", optimize=False)(x)
         return replace(self, embedding=embedding_of(seen[self.layer]))
 
     def units(self, model: Model) -> list[str]:

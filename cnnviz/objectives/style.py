@@ -140,7 +140,7 @@ class StyleLoss(TiledObjective):
             )
         return sums
 
-    def judge(self, sums: list[Tensor]) -> Tensor:
+    def combine(self, sums: list[Tensor]) -> Tensor:
         taken, losses = iter(sums), []
         for region in self.regions:
             for name, weight in self.style_weights.items():

@@ -2,20 +2,21 @@
 
 import functools
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from cnnviz.models.hardware import release_memory
-from cnnviz.objectives.base import Activations, Objective, gradient_of
-from cnnviz.objectives.tiles import Patch, Read, Tiling
+from cnnviz.objectives.base import LOSS_SCALE, Activations, Backward, Inputs, Objective, Read
+from cnnviz.objectives.gradients import gradient_of
+from cnnviz.objectives.tiles import Patch, Tiling
 
 
 @dataclass(frozen=True, eq=False)
 class TiledObjective(Objective):
-    """The score of the whole picture is `judge` of the tiles' `pool`, added up."""
+    """The score of the whole picture is `combine` of the tiles' `pool`, added up."""
 
     tiling: Tiling
     #: The score is the one sum itself, so that a tile's gradient need not wait for the others.
@@ -28,21 +29,30 @@ class TiledObjective(Objective):
     @abstractmethod
     def pool(self, patch: Patch) -> list[Tensor]: ...
 
-    def judge(self, sums: list[Tensor]) -> Tensor:
+    def combine(self, sums: list[Tensor]) -> Tensor:
         return sums[0]
 
     def score(self, activations: Activations) -> Tensor:
         whole = [range(extent) for extent in activations.input.shape[2:]]
-        return self.judge(self.pool(Patch(activations.raw, activations.input, whole)))
+        return self.combine(self.pool(Patch(activations.raw, activations.input, whole)))
 
     def measure(self, read: Read, x: Tensor) -> Tensor:
-        return self.judge(self.sums(read, x))
+        release_memory()
+        # Float32 takes twice the memory, and the model's own code makes copies besides.
+        smaller = replace(self, tiling=replace(self.tiling, side=self.tiling.side * 3 // 4))
+        return self.combine(smaller.sums(read, x))
 
     def sums(self, read: Read, x: Tensor) -> list[Tensor]:
         by_tile = map(self.pool, self.tiling.patches(read, x))
         return functools.reduce(lambda totals, parts: list(map(torch.add, totals, parts)), by_tile)
 
-    def measure_with_gradient(self, read: Read, x: Tensor, scale: float) -> tuple[Tensor, Tensor]:
+    def score_and_gradient(
+        self, read: Read, inputs: Inputs, backward: Backward
+    ) -> tuple[Tensor, Tensor]:
+        scores, gradient = self.by_tiles(read, inputs.augmented.detach(), LOSS_SCALE)
+        return scores, torch.autograd.grad(inputs.augmented, inputs.leaf, gradient)[0]
+
+    def by_tiles(self, read: Read, x: Tensor, scale: float) -> tuple[Tensor, Tensor]:
         """The score, and `scale` times its gradient, with one tile in memory at a time.
 
         A first pass finds what each sum is worth to the whole picture's score. A second sends
@@ -52,7 +62,7 @@ class TiledObjective(Objective):
         worth, score = None, x.new_zeros(len(x))
         if len(tiles) > 1 and not self.additive:
             sums = [total.requires_grad_() for total in self.sums(read, x)]
-            score = self.judge(sums)
+            score = self.combine(sums)
             worth = torch.autograd.grad(score.sum(), sums, materialize_grads=True)
         gradient = torch.zeros_like(x)
         for tile in tiles:
@@ -60,7 +70,7 @@ class TiledObjective(Objective):
             window = x[:, :, *box].detach().requires_grad_()
             parts = self.pool(self.tiling.patch(read, window, tile))
             if worth is None:
-                gain = self.judge(parts)
+                gain = self.combine(parts)
                 score = score + gain
             else:
                 gain = torch.stack([(w * part).sum() for w, part in zip(worth, parts, strict=True)])

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,10 +12,8 @@ from torch import Tensor
 
 from cnnviz.models.graph.grids import Span
 from cnnviz.models.layers import Layer
-from cnnviz.objectives.base import Activations
+from cnnviz.objectives.base import Activations, Read
 from cnnviz.tensors.resampling import mirrored_to
-
-Read = Callable[[Tensor], Mapping[str, Tensor]]
 
 
 @dataclass(frozen=True)

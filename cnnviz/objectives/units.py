@@ -1,7 +1,9 @@
 """The objectives that ask about parts of a network: filters, neurons, classes and directions."""
 
+import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -9,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cnnviz.domains.space import mean_over_positions
+from cnnviz.domains.space import Subject, mean_over_positions
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.io.arrays import read_array
+from cnnviz.models import trunk
 from cnnviz.models.heads import Head
 from cnnviz.models.labels import find_class
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model
-from cnnviz.objectives.base import Activations, Objective
+from cnnviz.objectives.base import Activations, BuiltIn, Position
 from cnnviz.tensors.resampling import resized
 
 #: One index or several. Binding turns them into a tensor.
@@ -24,16 +27,11 @@ Indices = Any
 
 
 @dataclass(frozen=True, eq=False)
-class Filter(Objective):
-    """How strongly a filter fires: the mean of its feature map, or for text its best window.
-
-    Without an index, every filter.
-    """
+class _OnMap(BuiltIn):
+    """An amount at each position of one layer, pooled into a score."""
 
     layer: str
-    index: Indices = None
-    noun: ClassVar[str] = "filter"
-    #: From the map to the score. Binding takes it from the space.
+    #: Binding takes it from the space.
     pool: Callable[[Tensor], Tensor] = field(default=mean_over_positions, kw_only=True, repr=False)
 
     @property
@@ -43,12 +41,42 @@ class Filter(Objective):
     def score(self, activations: Activations) -> Tensor:
         return self.pool(self.places(activations))
 
+    @abstractmethod
+    def places(self, activations: Activations) -> Tensor: ...
+
+    def subject(self, model: Model) -> Subject:
+        return "whole" if trunk.is_late(model, model.layer(self.layer)) else "texture"
+
+
+@dataclass(frozen=True, eq=False)
+class Filter(_OnMap):
+    """The mean of a feature map over all positions, or for text its best window.
+
+    Maximizing it gives a texture.
+
+    Args:
+        layer: A name from `model.layers`.
+        index: One channel, several, or a boolean mask of them. By default, all.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Filter("relu2", range(4)), steps=20).inputs.shape
+        torch.Size([4, 1, 28, 28])
+    """
+
+    index: Indices = None
+    noun: ClassVar[str] = "filter"
+
     def places(self, activations: Activations) -> Tensor:
         return feature_maps(activations.raw[self.layer], self.index)
 
     def peers(self, activations: Activations) -> Tensor:
         """(samples, channels): the same measure of every unit of the layer."""
         return self.pool(by_position(activations.raw[self.layer]))
+
+    def rank(self, activations: Activations, sign: float) -> tuple[int, int]:
+        peers = sign * self.peers(activations)[0]
+        return int((peers >= peers[self.index[0]]).sum()), len(peers)
 
     def table(self, activations: Activations, units: int) -> Tensor:
         own = activations.raw[self.layer].movedim(1, -1)[..., self.index].movedim(-1, 1)
@@ -85,7 +113,20 @@ class Filter(Objective):
 
 @dataclass(frozen=True, eq=False)
 class Neuron(Filter):
-    """One unit of a fully connected layer, or of a feature map at `at`, by default its centre."""
+    """One position of a feature map, or one unit of a fully connected layer.
+
+    Maximizing it gives one pattern, which is shown cropped to the neuron's receptive field.
+
+    Args:
+        layer: A name from `model.layers`.
+        index: One channel, several, or a boolean mask of them. By default, all.
+        at: The position in the map, such as (row, column). By default, the centre.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Neuron("conv2", 4, at=(2, 3)), steps=20).pictures()[0].size
+        (8, 8)
+    """
 
     at: Sequence[int] | None = None
     noun: ClassVar[str] = "neuron"
@@ -103,16 +144,31 @@ class Neuron(Filter):
     def places(self, activations: Activations) -> Tensor:
         output = activations.raw[self.layer]
         scores = torch.full_like(output[:, 0], torch.nan, dtype=torch.float32)
-        scores.movedim(0, -1)[self.position(output.shape[2:])] = self.score(activations)
+        scores.movedim(0, -1)[self.position_in(output.shape[2:])] = self.score(activations)
         return scores.reshape(len(output), -1)
 
     def column(self, output: Tensor) -> Tensor:
         """(samples, channels): every channel at this position."""
-        for coordinate in self.position(output.shape[2:]):
+        for coordinate in self.position_in(output.shape[2:]):
             output = output.select(2, coordinate)
         return output
 
-    def position(self, size: Sequence[int]) -> tuple[int, ...]:
+    def subject(self, model: Model) -> Subject:
+        is_whole = super().subject(model) == "whole" and (
+            self.at is None or not self.is_local(model)
+        )
+        return "whole" if is_whole else "part"
+
+    def is_local(self, model: Model) -> bool:
+        return math.prod(model.layer(self.layer).size) > 1
+
+    def position(self, layers: Mapping[str, Layer]) -> Position:
+        return self.layer, self.position_in(layers[self.layer].size)
+
+    def moved_to(self, at: Sequence[int]) -> Self:
+        return replace(self, at=at)
+
+    def position_in(self, size: Sequence[int]) -> tuple[int, ...]:
         if self.at is None:
             return tuple(extent // 2 for extent in size)
         at = tuple(each_of(self.at))
@@ -138,6 +194,12 @@ class Class(Filter):
         index: One class or several, each by its position (an int) or by any of its names (a
             string). By default, every class.
         region: For a segmenter, a mask that is white where the class's map counts.
+        layer: Where the logits are read, as for an auxiliary classifier. By default, the output.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.maximize(net, viz.Class([3, 8]), steps=20).units
+        ['class 3', 'class 8']
     """
 
     noun: ClassVar[str] = "class"
@@ -160,10 +222,17 @@ class Class(Filter):
     def score(self, activations: Activations) -> Tensor:
         return self._own(self.peers(activations))
 
-    def response(self, activations: Activations) -> Tensor:
-        """The model's own number for each sample's class: a probability, or a plain value."""
+    def probability(self, activations: Activations) -> Tensor | None:
+        if not self.head.has_probabilities:
+            return None
         output = activations.raw[self.layer]
         return self._own(self.pooled(self.head.values(output), output))
+
+    def classes(self, unit: int) -> list[tuple[int, int]]:
+        return [(int(self.index[unit % len(self.index)]), len(self.head.labels))]
+
+    def is_local(self, model: Model) -> bool:
+        return self.region is not None
 
     def places(self, activations: Activations) -> Tensor:
         output = activations.raw[self.layer]
@@ -234,29 +303,35 @@ def region_on(layer: Layer, model: Model, mask: Any) -> Tensor | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Direction(Objective):
+class Direction(_OnMap):
     """The dot product of a vector with a layer's channels, averaged over positions.
 
-    `vectors` is one vector, or a row for each picture: a linear probe's weights, say, or
-    the path of a .npy file.
+    Args:
+        layer: A name from `model.layers`.
+        vectors: (channels,), or (pictures, channels), or the path of a .npy file of either: a
+            linear probe's weights, say.
+        cosine: Take the cosine at each position, so that only the activations' direction counts
+            and not their size. Off by default.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> probe = viz.Direction("relu2", torch.eye(50)[3], cosine=True)
+        >>> bool(viz.maximize(net, probe, steps=20).scores <= 1)
+        True
     """
 
-    layer: str
     vectors: Any
-    pool: Callable[[Tensor], Tensor] = field(default=mean_over_positions, kw_only=True, repr=False)
-
-    @property
-    def layers(self) -> tuple[str, ...]:
-        return (self.layer,)
-
-    def score(self, activations: Activations) -> Tensor:
-        return self.pool(self.places(activations))
+    cosine: bool = False
 
     def places(self, activations: Activations) -> Tensor:
-        return (by_position(activations[self.layer]) @ self.vectors[..., None])[..., 0]
+        return (self._features(activations) @ self.vectors[..., None])[..., 0]
 
     def table(self, activations: Activations, units: int) -> Tensor:
-        return self.pool(by_position(activations[self.layer]) @ self.vectors.T)
+        return self.pool(self._features(activations) @ self.vectors.T)
+
+    def _features(self, activations: Activations) -> Tensor:
+        features = by_position(activations[self.layer])
+        return _unit_length(features) if self.cosine else features
 
     def bind(self, model: Model, device: torch.device) -> Self:
         channels = model.layer(self.layer).channels
@@ -267,6 +342,7 @@ class Direction(Objective):
             f"{self.layer} has {channels} channels, so a direction is {channels} numbers, or rows "
             f"of {channels}; got shape {shape_text(given.shape)}.",
         )
+        vectors = _unit_length(vectors) if self.cosine else vectors
         return replace(self, vectors=vectors, pool=model.space.over_positions)
 
     def units(self, model: Model) -> list[str]:
@@ -274,6 +350,12 @@ class Direction(Objective):
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         return replace(self, vectors=rows(self.vectors, samples).to(device))
+
+
+def _unit_length(vectors: Tensor) -> Tensor:
+    """A vector of zeros stays so. Dividing it by an epsilon would give it a huge gradient."""
+    lengths = vectors.norm(dim=-1, keepdim=True)
+    return vectors / lengths.where(lengths > 0, torch.inf)
 
 
 def by_position(output: Tensor) -> Tensor:

@@ -1,13 +1,13 @@
 """Limited-memory BFGS (Nocedal 1980), for one picture whose objective holds still."""
 
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from cnnviz.optim.optimizers import Optimizer, Stepper, magnitude
+from cnnviz.objectives.gradients import magnitude
+from cnnviz.optim.optimizers import Evaluation, Scaling, Update, UpdateRule, by_first_gradient
 from cnnviz.tensors.rng import SampleRNG
 
 FIRST_STEP, LONGEST_STEP = 0.01, 0.1
@@ -17,80 +17,71 @@ MEMORY, MEMORY_BYTES = 30, 300e6
 
 
 @dataclass(frozen=True)
-class LBFGS(Optimizer):
+class LBFGS(UpdateRule):
     """One evaluation for each step: in place of a line search, it takes back a step that fails."""
 
     #: Scale all gradients by the first one's size, so that penalty weights are relative.
     normalize: bool = True
 
-    def rescaling(self) -> Callable[[Tensor], Tensor]:
-        first: Tensor | None = None
+    def scaling(self) -> Scaling:
+        return by_first_gradient() if self.normalize else lambda _: 1.0
 
-        def rescale(gradient: Tensor) -> Tensor:
-            nonlocal first
-            if self.normalize:
-                first = magnitude(gradient) if first is None else first
-                gradient /= first
-            return gradient.nan_to_num_(0, 0, 0)
-
-        return rescale
-
-    def start(self, steps: int, x: Tensor, rng: SampleRNG) -> Stepper:
-        return _Climb(steps).step
+    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update:
+        return _State(steps).update
 
 
-class _Climb:
+class _State:
     """Every choice is a `torch.where`, so that the host never waits to learn which way it went."""
 
     #: At the last point that was accepted, and the move from there to where the input now stands.
-    slope: Tensor
+    gradient: Tensor
     score: Tensor
     moved: Tensor
     #: The inverse curvature assumed in directions that no pair tells of.
-    reach: Tensor
+    gamma: Tensor
 
     def __init__(self, steps: int) -> None:
         self.steps, self.taken = steps, 0
-        #: Recent moves, how the slope fell over each, and the pair's weight.
+        #: Recent moves, how the gradient fell over each, and the pair's weight.
         self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque()
 
-    def step(self, slope: Tensor, score: Tensor) -> Tensor:
-        now = slope.flatten()
+    def update(self, at: Evaluation) -> Tensor:
+        now, score = at.gradient.flatten(), at.scores.sum()
         if self.taken:
-            self._learn(self.moved, self.slope - now)
+            self._learn(self.moved, self.gradient - now)
             failed = ~(score >= self.score - SETBACK * self.score.abs())
             back = self.moved * failed
             longest = torch.where(failed, 0.3 * _size(self.moved), LONGEST_STEP)
             now, score = (
-                torch.where(failed, self.slope, now),
+                torch.where(failed, self.gradient, now),
                 torch.where(failed, self.score, score),
             )
         else:
-            self.reach = FIRST_STEP / _size(now)
+            self.gamma = FIRST_STEP / _size(now)
             back, longest = now.new_zeros(()), now.new_full((), LONGEST_STEP)
         self.taken += 1
         if self.taken == self.steps:
             longest = longest.clamp(max=FIRST_STEP / self.steps)  # Nothing would check this step.
         direction = self._direction(now)
         self.moved = direction.mul_((longest / _size(direction)).clamp(max=1))
-        self.slope, self.score = now, score
-        return (self.moved - back).view(slope.shape)
+        self.gradient, self.score = now, score
+        return (self.moved - back).view(at.gradient.shape)
 
     def _learn(self, moved: Tensor, fall: Tensor) -> None:
         curvature = moved.dot(fall)
         useful = curvature > 1e-6 * moved.norm() * fall.norm()
         self.pairs.append((moved, fall, torch.where(useful, 1 / curvature, 0)))
-        self.reach = torch.where(useful, curvature / fall.dot(fall), self.reach)
+        self.gamma = torch.where(useful, curvature / fall.dot(fall), self.gamma)
         if len(self.pairs) > min(MEMORY, max(1, MEMORY_BYTES / (2 * moved.nbytes))):
             self.pairs.popleft()
 
-    def _direction(self, slope: Tensor) -> Tensor:
-        """The slope times the inverse curvature that the pairs imply."""
-        direction, shares = slope.clone(), []
+    def _direction(self, gradient: Tensor) -> Tensor:
+        """The gradient times the inverse curvature that the pairs imply."""
+        direction, shares = gradient.clone(), []
         for moved, fall, weight in reversed(self.pairs):
             shares.append(weight * moved.dot(direction))
             direction.addcmul_(fall, shares[-1], value=-1)
-        direction *= self.reach
+        direction *= self.gamma
         for moved, fall, weight in self.pairs:
             direction.addcmul_(moved, shares.pop() - weight * fall.dot(direction))
         return direction

@@ -1,87 +1,112 @@
-"""The one loop. Every picture that cnnviz makes comes out of `ascend`."""
+"""The one loop. Every picture that cnnviz makes comes out of `optimize`."""
 
 import functools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-import torch
 from torch import Tensor
 
-from cnnviz.methods.constraints import Constraints
 from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.hardware import release_memory
-from cnnviz.objectives.base import Activations, Objective, gradient_of
+from cnnviz.objectives.base import LOSS_SCALE, Activations, Inputs, Objective
+from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.priors import Balance, Prior
-from cnnviz.objectives.tiled import TiledObjective
-from cnnviz.optim.optimizers import Optimizer
+from cnnviz.optim.optimizers import Evaluation, Optimizer, Scaling
+from cnnviz.optim.parameterizations import Parameterization
+from cnnviz.optim.projections import Projection
 from cnnviz.tensors.resampling import resized
 from cnnviz.tensors.rng import SampleRNG
-from cnnviz.tensors.transforms import Transform, viewed
-
-# Keeps float16 gradients clear of underflow.
-LOSS_SCALE = 64.0
+from cnnviz.tensors.transforms import Augmentation, Transform, composed
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A stretch of the climb with one set of rules."""
+    """A number of steps at one size, with one set of parts."""
 
     objective: Objective
-    steps: int
+    parameterization: Parameterization
     optimizer: Optimizer
-    constraints: Constraints
-    #: The size to work at, if not the start's.
-    size: Sequence[int] | None = None
-    steering: BackwardRules = TRUE_GRADIENT
+    size: tuple[int, ...]
+    steps: int
+    transforms: Sequence[Augmentation] = ()
+    #: A cost of the input, and costs of activations. All are weighed against the objective.
+    regularizer: Objective | None = None
     priors: Sequence[Prior] = ()
-    #: Real inputs, for a canvas that takes its spectrum from them.
-    examples: Tensor | None = None
-    #: See `FourierCanvas`.
-    slowest: float = 1.0
-    #: A view's edges show more of the picture, not a blank ground.
-    is_photo: bool = False
+    projections: Sequence[Projection] = ()
+    rules: BackwardRules = TRUE_GRADIENT
+
+    def settings(self) -> dict[str, Any]:
+        own = {"steps": self.steps, "size": list(self.size)}
+        return own | self.optimizer.settings() | {"backward_rules": self.rules.settings()}
 
 
-def ascend(
-    network: Extractor,
+def optimize(
+    extractor: Extractor,
     stages: Iterable[Stage],
     start: Tensor,
     rng: SampleRNG,
     mask: Tensor | None = None,
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yields, for each step, the inputs after it and the scores of the views that led to it.
-
-    Only a `Search` waits for the device, and no sample's step depends on another's.
-    """
-    x, origin, blank = start, start, network.model.space.baseline
+    """Yields, for each step, the inputs after it and the scores that led to it."""
+    problem = _Problem(extractor, start, rng, mask)
     for stage in stages:
-        rules, size = stage.constraints, tuple(stage.size or start.shape[2:])
-        if size != x.shape[2:]:
-            release_memory()
-            x, origin = carried(x, start, size), _start_at(start, size)
-        masked = _masking(origin, mask)
-        views = rules.views(size, rng, stage.steps, None if stage.is_photo else blank)
-        canvas, penalty = rules.canvas_for(x, stage.examples, stage.slowest), rules.penalty(blank)
-        balance = Balance(stage.priors)
-        rescale, stepper = stage.optimizer.rescaling(), stage.optimizer.start(stage.steps, x, rng)
-        for step in range(stage.steps):
-            free = x.detach().requires_grad_()
-            scores, slope = _score_and_gradient(network, stage, balance, free, masked, views)
-            slope = rescale(slope.div_(LOSS_SCALE))
-            if penalty:
-                slope -= gradient_of(penalty.score(Activations({}, masked(free))), free).nan_to_num(
-                    0, 0, 0
-                )
-            # Each form is dropped in turn, so that a large picture's copies do not pile up.
-            slope = canvas.slope(x, slope)
-            move = stepper(slope, scores)
-            del free, slope
-            if move is None:
+        problem.enter(stage)
+        take_step = stage.optimizer.start(problem)
+        augmentations = composed(stage.transforms, problem.x.shape[1:], rng, stage.steps)
+        for step, problem.augment in enumerate(augmentations):
+            if (scores := take_step()) is None:
                 break
-            x = rules.tidied(canvas.move(x, move), origin, step, blank)
-            del move
-            yield masked(x), scores
+            for project in stage.projections:
+                problem.x = project(problem.x, problem.origin, step)
+            yield problem.masked(problem.x), scores
+
+
+class _Problem:
+    """The state of the loop, and the function that its optimizer raises."""
+
+    augment: Transform
+
+    def __init__(
+        self, extractor: Extractor, start: Tensor, rng: SampleRNG, mask: Tensor | None
+    ) -> None:
+        self._extractor, self._start, self.rng, self._mask = extractor, start, rng, mask
+        #: The input, and the start at the same size.
+        self.x = self.origin = start
+
+    def enter(self, stage: Stage) -> None:
+        self._stage, self._balance = stage, Balance(stage.priors)
+        self.parameterization, self.steps = stage.parameterization, stage.steps
+        if stage.size != self.x.shape[2:]:
+            release_memory()
+            self.x = carried(self.x, self._start, stage.size)
+            self.origin = _start_at(self._start, stage.size)
+        if self._mask is not None:
+            self._weights = resized(self._mask[None], stage.size).clamp(0, 1)
+
+    def masked(self, x: Tensor) -> Tensor:
+        return x if self._mask is None else self.origin.lerp(x, self._weights)
+
+    def evaluate(self, scaling: Scaling) -> Evaluation:
+        leaf, stage = self.x.detach().requires_grad_(), self._stage
+        scores, gradient = self._score_and_gradient(leaf)
+        scale = scaling(gradient.div_(LOSS_SCALE))
+        gradient.div_(scale).nan_to_num_(0, 0, 0)  # One that overflowed counts as none.
+        value = scores / (scale.flatten() if isinstance(scale, Tensor) else scale)
+        if stage.regularizer:
+            costs = stage.regularizer.score(Activations({}, self.masked(leaf)))
+            gradient -= gradient_of(costs, leaf).nan_to_num(0, 0, 0)
+            value = value - costs.detach()
+        return Evaluation(scores, value, self.parameterization.gradient(self.x, gradient))
+
+    def _score_and_gradient(self, leaf: Tensor) -> tuple[Tensor, Tensor]:
+        read = functools.partial(self._extractor, rules=self._stage.rules)
+        inputs = Inputs(leaf, masked := self.masked(leaf), self.augment(masked))
+        scores, gradient = self._stage.objective.score_and_gradient(
+            read, inputs, self._balance.gradient
+        )
+        return scores.detach(), gradient.contiguous()
 
 
 def carried(x: Tensor, start: Tensor, size: Sequence[int]) -> Tensor:
@@ -94,31 +119,3 @@ def carried(x: Tensor, start: Tensor, size: Sequence[int]) -> Tensor:
 
 def _start_at(start: Tensor, size: Sequence[int]) -> Tensor:
     return start if start.shape[2:] == tuple(size) else resized(start, size).clamp_(0, 1)
-
-
-def _masking(origin: Tensor, mask: Tensor | None) -> Transform:
-    if mask is None:
-        return lambda x: x
-    weights = resized(mask[None], origin.shape[2:]).clamp(0, 1)
-    return lambda x: origin.lerp(x, weights)
-
-
-def _score_and_gradient(
-    network: Extractor,
-    stage: Stage,
-    balance: Balance,
-    free: Tensor,
-    masked: Transform,
-    views: Sequence[Transform],
-) -> tuple[Tensor, Tensor]:
-    objective, read = stage.objective, functools.partial(network, rules=stage.steering)
-    shown = masked(free)
-    seen = viewed(shown, views)
-    if isinstance(objective, TiledObjective):
-        scores, pull = objective.measure_with_gradient(read, seen.detach(), LOSS_SCALE)
-        (gradient,) = torch.autograd.grad(seen, free, pull)
-    else:
-        activations = Activations(read(seen), shown)
-        scores = objective.score(activations)
-        gradient = balance.gradient(scores * LOSS_SCALE, activations, free)
-    return scores.detach(), gradient.contiguous()

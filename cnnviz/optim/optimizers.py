@@ -1,72 +1,204 @@
-"""Rules that turn gradients into steps. Each sample keeps its own state."""
+"""Rules that turn gradients into steps."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor
 
+from cnnviz.errors import require
+from cnnviz.objectives.gradients import magnitude
+from cnnviz.optim.parameterizations import Parameterization, flattened, like_each
 from cnnviz.tensors.rng import SampleRNG
 
-#: From the present slope and scores to the next step. It may overwrite the slope, and gives
-#: None to end the stage early.
-Stepper = Callable[[Tensor, Tensor], Tensor | None]
+#: From the objective's gradient to what it is divided by, before regularizers are added to it.
+Scaling = Callable[[Tensor], Tensor | float]
+OptimizerFactory = Callable[[list[Tensor]], torch.optim.Optimizer]
 
-TINY = torch.finfo(torch.float32).tiny
+
+class Evaluation(NamedTuple):
+    #: (samples,): the objective's.
+    scores: Tensor
+    #: (samples,): those after scaling, less the regularizers.
+    value: Tensor
+    #: Of `value`, in the parameterization's coordinates.
+    gradient: Tensor
+
+
+#: From an evaluation to the next step, or None to end the stage. It may overwrite the gradient.
+Update = Callable[[Evaluation], Tensor | None]
+
+
+class Problem(Protocol):
+    """One stage, as its optimizer sees it."""
+
+    x: Tensor
+    parameterization: Parameterization
+    steps: int
+    rng: SampleRNG
+
+    def evaluate(self, scaling: Scaling) -> Evaluation: ...
 
 
 class Optimizer(ABC):
     @abstractmethod
-    def start(self, steps: int, x: Tensor, rng: SampleRNG) -> Stepper: ...
+    def start(self, problem: Problem) -> Callable[[], Tensor | None]:
+        """A function that takes one step, and gives the scores from before it, or None if done."""
 
-    def rescaling(self) -> Callable[[Tensor], Tensor]:
-        """What is done to the objective's gradient before penalties are added to it.
-
-        Each sample's gets a root mean square of 1. One that overflowed counts as none.
-        """
-        return lambda gradient: gradient.div_(magnitude(gradient)).nan_to_num_(0, 0, 0)
+    def settings(self) -> dict[str, Any]:
+        return {"optimizer": type(self).__name__, "lr": None}
 
 
-def magnitude(values: Tensor) -> Tensor:
-    """Each sample's root mean square, even where the squares would leave float32's range."""
-    flat = values.flatten(1)
-    peak = torch.maximum(flat.amax(1), -flat.amin(1)).clamp(min=TINY)
-    size = peak * (flat / peak[:, None]).square_().mean(1).sqrt()
-    return size.clamp(min=TINY).view(-1, *[1] * (values.ndim - 1))
+class UpdateRule(Optimizer):
+    """Takes one evaluation for each step. Each sample keeps its own state."""
 
+    @abstractmethod
+    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update: ...
 
-@dataclass(frozen=True)
-class Gradient(Optimizer):
-    """Straight up the slope, in steps with a root mean square of `rate`."""
+    def scaling(self) -> Scaling:
+        """By default each sample's gradient gets a root mean square of 1, at every step."""
+        return magnitude
 
-    rate: float
+    def start(self, problem: Problem) -> Callable[[], Tensor | None]:
+        update, scaling = self.updates(problem.steps, problem.x, problem.rng), self.scaling()
 
-    def start(self, steps: int, x: Tensor, rng: SampleRNG) -> Stepper:
-        return lambda slope, _scores: slope.div_(magnitude(slope)).mul_(self.rate)
-
-
-@dataclass(frozen=True)
-class Adam(Optimizer):
-    """Adam with no momentum, its rate falling in a straight line to `final_rate`.
-
-    Each step sees a new view, and a memory of where the old ones pointed only holds it back.
-    """
-
-    rate: float
-    final_rate: float
-    memory: float = 0.9
-
-    def start(self, steps: int, x: Tensor, rng: SampleRNG) -> Stepper:
-        square, taken = torch.zeros(()), 0
-
-        def step(slope: Tensor, _scores: Tensor) -> Tensor:
-            nonlocal square, taken
-            square = square if taken else torch.zeros_like(slope)
-            rate = self.rate + (self.final_rate - self.rate) * taken / max(1, steps - 1)
-            taken += 1
-            square.mul_(self.memory).addcmul_(slope, slope, value=1 - self.memory)
-            rate *= (1 - self.memory**taken) ** 0.5
-            return square.add(1e-12).rsqrt_().mul_(slope).mul_(rate)
+        def step() -> Tensor | None:
+            evaluation = problem.evaluate(scaling)
+            scores, move = evaluation.scores, update(evaluation)
+            del evaluation  # So that a large picture's copies do not pile up.
+            if move is None:
+                return None
+            problem.x = problem.parameterization.move(problem.x, move)
+            return scores
 
         return step
+
+
+def by_first_gradient() -> Scaling:
+    """For an optimizer that needs the same function at every step."""
+    first: Tensor | None = None
+
+    def scaling(gradient: Tensor) -> Tensor:
+        nonlocal first
+        first = magnitude(gradient) if first is None else first
+        return first
+
+    return scaling
+
+
+@dataclass(frozen=True)
+class Scheduled(UpdateRule):
+    """Its learning rate falls in a straight line from `lr` to `final_lr`."""
+
+    lr: float
+    final_lr: float
+
+    def lr_at(self, step: int, steps: int) -> float:
+        return self.lr + (self.final_lr - self.lr) * step / max(1, steps - 1)
+
+    def rescaled(self, old: float, new: float) -> Self:
+        return replace(self, lr=new * (self.lr / old), final_lr=new * (self.final_lr / old))
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | asdict(self)
+
+
+class NormalizedGradient(Scheduled):
+    """Steps along the gradient, with a root mean square of the learning rate."""
+
+    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update:
+        rates = (self.lr_at(step, steps) for step in range(steps))
+        return lambda at: at.gradient.div_(magnitude(at.gradient)).mul_(next(rates))
+
+
+@dataclass(frozen=True)
+class RMSprop(Scheduled):
+    """With Adam's bias correction, and no momentum.
+
+    Each step sees a new augmentation, and a memory of where the old ones pointed only holds it
+    back.
+    """
+
+    alpha: float = 0.9
+
+    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update:
+        square, taken = torch.zeros(()), 0
+
+        def update(at: Evaluation) -> Tensor:
+            nonlocal square, taken
+            square = square if taken else torch.zeros_like(at.gradient)
+            lr, taken = self.lr_at(taken, steps), taken + 1
+            square.mul_(self.alpha).addcmul_(at.gradient, at.gradient, value=1 - self.alpha)
+            lr *= (1 - self.alpha**taken) ** 0.5
+            return square.add(1e-12).rsqrt_().mul_(at.gradient).mul_(lr)
+
+        return update
+
+
+@dataclass(frozen=True, eq=False)
+class TorchOptimizer(Optimizer):
+    """Any of torch's. It minimizes, so it is given the negative of the value."""
+
+    factory: OptimizerFactory
+    lr: float | None = None
+    #: The latest that was made, and for what. It goes on into a stage with the same parameters.
+    _latest: dict[str, Any] = field(default_factory=dict, init=False)
+
+    def start(self, problem: Problem) -> Callable[[], Tensor | None]:
+        canvas = problem.parameterization
+        parameters = canvas.parameters(problem.x)
+        optimizer = self._made_for(parameters)
+        scaling = by_first_gradient() if isinstance(optimizer, torch.optim.LBFGS) else magnitude
+        sign = 1 if optimizer.defaults.get("maximize") else -1
+
+        def step() -> Tensor:
+            x, before, scores = problem.x, flattened(parameters), list[Tensor]()
+            gradients = [each.grad for each in parameters]
+
+            def follow() -> None:
+                moved = like_each(parameters, flattened(parameters) - before)
+                problem.x = canvas.follow(x, moved[0])
+
+            def closure() -> Any:
+                if scores:
+                    follow()
+                evaluation = problem.evaluate(scaling)
+                scores.append(evaluation.scores)
+                _set_gradients(parameters, like_each(parameters, sign * evaluation.gradient))
+                return sign * evaluation.value.sum()
+
+            try:
+                optimizer.step(closure)
+            finally:
+                _set_gradients(parameters, gradients)
+            require(scores, f"{type(optimizer).__name__}.step must call the closure it is given.")
+            follow()
+            return scores[0]
+
+        return step
+
+    def settings(self) -> dict[str, Any]:
+        name = getattr(self.factory, "__name__", "torch")
+        return self._latest.get("settings", {"optimizer": name, "lr": self.lr})
+
+    def _made_for(self, parameters: list[Tensor]) -> torch.optim.Optimizer:
+        if self._latest.get("parameters") is not parameters:
+            optimizer = self.factory(list(parameters))
+            require(
+                isinstance(optimizer, torch.optim.Optimizer),
+                f"optimizer must return a torch optimizer, not a {type(optimizer).__name__}.",
+            )
+            for group in optimizer.param_groups if self.lr is not None else ():
+                group["lr"] = self.lr
+            first = {k: v for k, v in optimizer.param_groups[0].items() if k != "params"}
+            settings = {"optimizer": type(optimizer).__name__, "lr": first.pop("lr", None)}
+            settings["optimizer_options"] = {k: v for k, v in first.items() if v}
+            self._latest.update(parameters=parameters, optimizer=optimizer, settings=settings)
+        return self._latest["optimizer"]
+
+
+def _set_gradients(parameters: Sequence[Tensor], gradients: Sequence[Tensor | None]) -> None:
+    for parameter, gradient in zip(parameters, gradients, strict=True):
+        parameter.grad = gradient

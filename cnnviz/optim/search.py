@@ -1,5 +1,6 @@
-"""A climb among inputs made of pieces: try what the gradient suggests, and keep what works."""
+"""Optimization among inputs made of pieces: try what the gradient suggests, and keep what works."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -7,9 +8,7 @@ from torch import Tensor
 
 from cnnviz.domains.discrete import Discrete
 from cnnviz.models.hardware import may_wait
-from cnnviz.objectives.base import Objective
-from cnnviz.objectives.units import Class
-from cnnviz.optim.optimizers import Optimizer, Stepper
+from cnnviz.optim.optimizers import Evaluation, Update, UpdateRule
 from cnnviz.tensors.rng import SampleRNG
 
 # The rest of the steps are for taking pieces away, which ends as soon as none can go.
@@ -22,7 +21,7 @@ PATIENCE, SHAKE = 20, 0.6
 
 
 @dataclass(frozen=True, eq=False)
-class Search(Optimizer):
+class Search(UpdateRule):
     """First changes pieces to raise the score, then removes those that it can do without."""
 
     space: Discrete
@@ -32,28 +31,26 @@ class Search(Optimizer):
     #: (samples, classes), on the CPU: the position that each class asked for stands for, or -1.
     places: Tensor | None = None
 
-    def for_batch(self, objective: Objective, earlier: Tensor | None = None) -> "Search":
-        columns = [
-            [self.space.place_of(index, len(term.head.labels)) for index in term.index.tolist()]
-            for _, term in objective.terms
-            if isinstance(term, Class)
-        ]
-        places = torch.tensor([[-1 if n is None else n for n in each] for each in columns])
-        return replace(self, earlier=earlier, places=places.T if (places >= 0).any() else None)
+    def for_classes(self, classes: Sequence[Sequence[tuple[int, int]]]) -> "Search":
+        """`classes` are each sample's, as `Objective.classes` gives them."""
+        found = [[self.space.place_of(*each) for each in some] for some in classes]
+        rows = [torch.tensor([-1, *(n for n in row if n is not None)]) for row in found]
+        places = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-1)[:, 1:]
+        return replace(self, places=places if places.numel() else None)
 
     def playable(self, x: Tensor) -> Tensor:
         """A move that is asked for has to be legal."""
         return x if self.places is None else self.space.playable(x, self.places.expand(len(x), -1))
 
-    def start(self, steps: int, x: Tensor, rng: SampleRNG) -> Stepper:
-        return _Walk(self, steps, x, rng).step
+    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update:
+        return _Walk(self, steps, x, rng).update
 
 
 @dataclass(frozen=True)
 class _Point:
     x: Tensor
     score: Tensor
-    slope: Tensor
+    gradient: Tensor
 
     def where(self, samples: Tensor, other: "_Point") -> "_Point":
         """This for the samples given, and the other for the rest."""
@@ -91,10 +88,11 @@ class _Walk:
         self.closed = (torch.arange(x[0, 0].numel()) == places[..., None]).any(1, True).to(x.device)
         self._forget()
 
-    def step(self, slope: Tensor, scores: Tensor) -> Tensor | None:
-        if may_wait(slope.device, self.taken, self.steps) and self.is_done.all():
+    def update(self, at: Evaluation) -> Tensor | None:
+        scores, _, gradient = at
+        if may_wait(gradient.device, self.taken, self.steps) and self.is_done.all():
             return None
-        seen = _Point(self.proposed, scores, slope)
+        seen = _Point(self.proposed, scores, gradient)
         if not self.taken:
             self.here = self.best = seen
             self.first = scores
@@ -123,7 +121,7 @@ class _Walk:
         return kept
 
     def _gaining(self) -> Tensor:
-        options = self.space.alternatives(self.here.x, self.here.slope, self.search.earlier)
+        options = self.space.alternatives(self.here.x, self.here.gradient, self.search.earlier)
         gains = self._gains(options)
         is_open = (gains > 0) & ~self.failed
         self.is_shaken = (self.failures >= PATIENCE) | ~is_open.flatten(1).any(1)
@@ -155,8 +153,8 @@ class _Walk:
         return self._with_best(options, gains, self.boldness)
 
     def _gains(self, options: Tensor) -> Tensor:
-        """(samples, choices, positions): what the slope promises for each single change."""
-        gains = ((options - self.here.x[:, None]) * self.here.slope[:, None]).flatten(3).sum(2)
+        """(samples, choices, positions): what the gradient promises for each single change."""
+        gains = ((options - self.here.x[:, None]) * self.here.gradient[:, None]).flatten(3).sum(2)
         return gains * (1 + SHUFFLE * self.rng.uniform(1, gains.shape[2]))
 
     def _with_best(self, options: Tensor, gains: Tensor, count: Tensor) -> Tensor:

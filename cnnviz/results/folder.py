@@ -2,30 +2,47 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.drawing.grid import grid, legible
-from cnnviz.drawing.lettering import remarks
 from cnnviz.errors import Error, require
 from cnnviz.io import outputs, writing
 from cnnviz.io.arrays import write_array
-
-if TYPE_CHECKING:
-    from cnnviz.results.result import Result
 
 FORMAT = 1
 GRID, INDEX, EARLIER = "grid.png", "results.json", "earlier"
 FILE_KEYS = ("file", "data", "animation")
 
 
+@dataclass(frozen=True)
+class Entry:
+    """One line of results.json, with its bare picture and whatever is saved beside that."""
+
+    unit: str
+    picture: Picture
+    score: float
+    #: The numbers behind the picture, for a .npy file.
+    values: Tensor | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    #: In place of `values`: writes a file beside the picture's path, and gives its own.
+    write_data: Callable[[Path], Path | None] | None = None
+    animation: Sequence[Picture] = ()
+    #: How this one was made, where results of one call can differ in that.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def record(self) -> dict[str, Any]:
+        usual = {"unit": self.unit, "score_before": None, "score": self.score, "status": "ok"}
+        return usual | self.details
+
+
 class ResultFolder:
-    """Takes results one at a time, so that a long run holds only their thumbnails.
+    """Takes results one at a time, so that a long run need not hold them all.
 
     A result may replace a file of an earlier run's, but never an input or anyone else's file. What
     is left of that run is moved to a sub-folder.
@@ -35,13 +52,12 @@ class ResultFolder:
         self,
         path: writing.PathLike,
         inputs: Sequence[writing.PathLike] = (),
-        settings: Mapping[str, Any] | None = None,
+        dpi: float | None = None,
     ) -> None:
         self.path = Path(path)
-        self._settings = dict(settings or {})
+        self._dpi = dpi or writing.PRINT_DPI
+        self._settings: dict[str, Any] = {}
         self._records: list[dict[str, Any]] = []
-        self._cells: list[tuple[Picture, str]] = []
-        self._columns: int | None = None
         for name in (GRID, INDEX):
             outputs.check_writable(self.path / name, inputs)
         with writing.naming_failure(path):
@@ -57,67 +73,49 @@ class ResultFolder:
         }
         self._taken.discard(Path(INDEX).stem)
 
-    def __len__(self) -> int:
-        return len(self._records)
-
-    def add_now(self, result: "Result") -> None:
+    def add_now(self, entries: Iterable[Entry], settings: Mapping[str, Any]) -> None:
         """Its files and the record change together, so they agree however the run ends."""
         count = len(self._records)
         try:
             with writing.together():
-                self.add(result)
+                self.add(entries, settings)
                 self._write_index(unfinished=True)
         except BaseException:
             del self._records[count:]
             raise
         (self.path / GRID).unlink(missing_ok=True)  # It shows the earlier run.
 
-    def add(self, result: "Result") -> None:
-        self._settings = self._settings or dict(result.settings)
-        if result.settings.get("interrupted"):
+    def add(self, entries: Iterable[Entry], settings: Mapping[str, Any]) -> None:
+        self._settings = self._settings or dict(settings)
+        if settings.get("interrupted"):
             self._settings["interrupted"] = True
-        # What differs from one photo to the next, such as its shape, goes with its own record.
-        own = {
-            key: value for key, value in result.settings.items() if self._settings.get(key) != value
-        }
-        for outcome, picture in zip(result.outcomes, result.pictures(), strict=True):
-            file = self.path / f"{self._unused_stem(outcome.unit)}.png"
-            writing.write_picture(picture, file, result.settings | outcome.record())
+        for entry in entries:
+            record, made_by = entry.record(), {**settings, **entry.settings}
+            parts = (record.get(key) for key in ("image", "unit", "method", "kind"))
+            file = self.path / f"{self._unused_stem(' '.join(filter(None, parts)))}.png"
+            writing.write_picture(entry.picture, file, made_by | record, dpi=self._dpi)
             files = {"file": file.name}
-            if data := result.space.renderer.save_data([outcome.input], file):
+            if entry.values is not None:
+                files["data"] = file.with_suffix(".npy").name
+                write_array(entry.values, file.with_suffix(".npy"))
+            elif entry.write_data and (data := entry.write_data(file)):
                 files["data"] = data.name
-            if outcome.animation:
+            if entry.animation:
                 files["animation"] = file.with_suffix(".webp").name
-                writing.write_animation(outcome.animation, file.with_suffix(".webp"))
-            self._records.append(files | outcome.record() | ({"settings": own} if own else {}))
-        self._cells += [(legible(picture), caption) for picture, caption in result.cells()]
-        self._columns = result.columns
+                writing.write_animation(entry.animation, file.with_suffix(".webp"))
+            own = {k: value for k, value in made_by.items() if self._settings.get(k) != value}
+            self._records.append(files | record | ({"settings": own} if own else {}))
 
-    def put(self, picture: Picture, record: dict[str, Any], values: Tensor | None) -> None:
-        """Writes a picture that no climb made, with the numbers behind it."""
-        parts = (record.get(key) for key in ("image", "unit", "method", "kind"))
-        file = self.path / f"{self._unused_stem(' '.join(filter(None, parts)))}.png"
-        writing.write_picture(picture, file, self._settings | record)
-        files = {"file": file.name}
-        if values is not None:
-            files["data"] = file.with_suffix(".npy").name
-            write_array(values, file.with_suffix(".npy"))
-        self._records.append(files | record)
-
-    def finish(self, sheet: Picture | None = None) -> None:
-        with self.finishing(sheet):
+    def finish(self, write_grid: Callable[[Path], object]) -> None:
+        with self.finishing(write_grid):
             pass
 
     @contextmanager
-    def finishing(self, sheet: Picture | None = None) -> Iterator[None]:
+    def finishing(self, write_grid: Callable[[Path], object]) -> Iterator[None]:
         """What is added meanwhile appears with the record and the grid, or none of them does."""
         with writing.together():
             yield
-            if sheet is None:
-                pictures, captions = zip(*self._cells, strict=True)
-                title = remarks(self._settings)
-                sheet = grid(pictures, captions, title=title, columns=self._columns)
-            writing.write_picture(sheet, self.path / GRID, self._settings)
+            write_grid(self.path / GRID)
             self._write_index()
         self._set_aside(self._left_over)
 

@@ -1,27 +1,30 @@
-"""What a method returns: the inputs that it found, their scores, and ways to show and save them."""
+"""What an optimization returns: the inputs that it found, and their scores."""
 
-import io
+import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
-from cnnviz.drawing.grid import grid, legible
-from cnnviz.drawing.lettering import remarks
+from cnnviz.domains.space import Space
+from cnnviz.drawing.sheets import Cell, Group, Sheet, grid, legible
 from cnnviz.errors import require
 from cnnviz.io import outputs, writing
-from cnnviz.results.folder import ResultFolder
-from cnnviz.spaces import Space
+from cnnviz.results.base import BaseResult, Layout
+from cnnviz.results.folder import Entry
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CAPTION_LINES = {
+    "image": "{image}",
+    "method": "{method}",
+    "source": "{kind}: {source}",
     "stones": "stones: {stones}",
     "round_trip": "{round_trip:.0%} survives as sound",
     "survives": "{survives:.0%} survives",
@@ -30,9 +33,20 @@ CAPTION_LINES = {
 }
 
 
+def caption_of(record: Mapping[str, Any]) -> str:
+    """For a line of results.json."""
+    lines = [
+        record["unit"],
+        "dead" if record["status"] == "dead" else f"score {record['score']:.3g}",
+    ]
+    known = {**record, **record.get("trust", {})}
+    lines += [line.format(**known) for key, line in CAPTION_LINES.items() if key in known]
+    return "\n".join(lines)
+
+
 @dataclass
 class Outcome:
-    """How one sample's climb ended."""
+    """How one sample's optimization ended."""
 
     unit: str
     input: Tensor
@@ -48,6 +62,10 @@ class Outcome:
     animation: list[Picture] = field(default_factory=list)
     #: Whatever else the method has to report.
     details: dict[str, Any] = field(default_factory=dict)
+    #: Those of the plan that made it.
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    #: The part of the input that is shown: a neuron's receptive field.
+    crop: tuple[slice, ...] = ()
 
     @property
     def status(self) -> str:
@@ -55,15 +73,13 @@ class Outcome:
 
     @property
     def caption(self) -> str:
-        lines = [self.unit, f"score {self.score:.3g}" if self.alive else "dead"]
-        known = self.details | self.details.get("trust", {})
-        lines += [line.format(**known) for key, line in CAPTION_LINES.items() if key in known]
-        return "\n".join(lines)
+        return caption_of(self.record())
 
-    def drawn(self, space: Space, crop: Sequence[slice] = ()) -> Picture:
-        return self.picture or (
-            space.renderer.draw_part(self.input, crop) if crop else space.renderer.draw(self.input)
-        )
+    def drawn(self, space: Space) -> Picture:
+        if self.picture:
+            return self.picture
+        renderer = space.renderer
+        return renderer.draw_part(self.input, self.crop) if self.crop else renderer.draw(self.input)
 
     def record(self) -> dict[str, Any]:
         columns = ("unit", "score_before", "score", "status")
@@ -71,29 +87,44 @@ class Outcome:
 
 
 @dataclass(repr=False)
-class Result:
-    """Scores are the plain float32 model's, on `inputs` exactly as they are saved."""
+class Result(BaseResult):
+    """The inputs that `maximize`, `dream` or `style` found.
+
+    Attributes:
+        outcomes: All that is known of each input.
+        space: The model's, which draws them.
+        settings: How they were made, as `results.json` holds it.
+        crop: The part of the first input that is shown, as slices: a neuron's receptive field.
+        columns: How many pictures belong on one row, if that matters.
+        problems: Why each real input that was left out could not be read.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> result = viz.maximize(net, viz.Class([3, 8]), steps=20)
+        >>> result.inputs.shape, result.status
+        (torch.Size([2, 1, 28, 28]), ['ok', 'ok'])
+    """
 
     outcomes: list[Outcome]
     space: Space
     settings: dict[str, Any]
-    #: The part of each input that is shown: a neuron's receptive field.
     crop: tuple[slice, ...] = ()
-    #: How many of its cells belong on one row of a grid, if that matters.
     columns: int | None = None
-    #: Why each real example that was left out could not be read.
     problems: list[str] = field(default_factory=list)
 
     @classmethod
-    def joined(cls, results: Sequence["Result"], **settings: Any) -> "Result":
-        """One result of several, with the settings that they share."""
-        first, outcomes = results[0], [each for result in results for each in result.outcomes]
-        shared = {
-            key: value
-            for key, value in first.settings.items()
-            if all(result.settings.get(key) == value for result in results)
-        }
-        return cls(outcomes, first.space, shared | settings)
+    def of(cls, found: Iterable[Outcome], space: Space, **more: Any) -> Self:
+        """From outcomes whose inputs are still in 0..1. It takes the first one's settings."""
+        outcomes = [replace(each, input=space.finish(each.input)) for each in found]
+        return cls(outcomes, space, dict(outcomes[0].settings), outcomes[0].crop, **more)
+
+    @staticmethod
+    def concatenated(results: Sequence["Result"]) -> "Result":
+        """Under the first one's settings. The last may have been interrupted."""
+        whole = replace(results[0], outcomes=[each for one in results for each in one.outcomes])
+        if "interrupted" in results[-1].settings:
+            whole.mark_interrupted()
+        return whole
 
     def shrunk(self) -> "Result":
         """Only what a grid needs, to keep through a long run of large pictures."""
@@ -119,14 +150,17 @@ class Result:
 
     @property
     def units(self) -> list[str]:
+        """What each input shows."""
         return [outcome.unit for outcome in self.outcomes]
 
     @property
     def scores(self) -> Tensor:
+        """(samples,): from the float32 model, on `inputs` as they are saved. No penalty counts."""
         return torch.tensor([outcome.score for outcome in self.outcomes])
 
     @property
     def scores_before(self) -> Tensor:
+        """(samples,): the same, on the start."""
         return torch.tensor([outcome.score_before for outcome in self.outcomes])
 
     @property
@@ -141,55 +175,59 @@ class Result:
 
     @property
     def history(self) -> Tensor:
-        """(steps, samples): the objective on each step's random view. NaN after a Ctrl-C."""
+        """(steps, samples): the objective under each step's transforms. NaN for no step."""
         trails = [outcome.history for outcome in self.outcomes]
         return torch.nn.utils.rnn.pad_sequence(trails, padding_value=math.nan)
 
     def pictures(self) -> list[Picture]:
-        return [outcome.drawn(self.space, self.crop) for outcome in self.outcomes]
+        """A Pillow image of each input."""
+        return [outcome.drawn(self.space) for outcome in self.outcomes]
 
-    def cells(self) -> list[tuple[Picture, str]]:
-        """The pictures of the grid, each with its caption."""
+    def cells(self) -> list[Cell]:
         return list(zip(self.pictures(), (each.caption for each in self.outcomes), strict=True))
 
-    def grid(self, title: str = "", columns: int | None = None) -> Picture:
-        pictures, captions = zip(*self.cells(), strict=True)
-        title = "\n".join(filter(None, [title, remarks(self.settings)]))
-        return grid(pictures, captions, title=title, columns=columns or self.columns)
+    def sheet(self) -> Sheet:
+        return Sheet([Group(self.cells(), columns=self.columns)])
+
+    def entries(self) -> Iterator[Entry]:
+        for each in self.outcomes:
+            yield Entry(
+                each.unit,
+                each.drawn(self.space),
+                each.score,
+                details=each.record(),
+                write_data=functools.partial(self.space.renderer.save_data, [each.input]),
+                animation=each.animation,
+                settings=writing.as_json(each.settings),
+            )
 
     def plot(self) -> "Figure":
-        """The score by step."""
+        """A matplotlib figure of `history`."""
         from cnnviz.drawing.plots import score_plot  # matplotlib's figures are slow to import.
 
         return score_plot(self.history, self.units)
 
-    def save(self, path: writing.PathLike, *, spare: Sequence[writing.PathLike] = ()) -> Path:
-        """Writes one picture, a labelled grid of several, or, without a suffix, a folder.
-
-        It replaces no file in `spare`, and none that `path` does not name unless it wrote it.
-        """
-        if writing.is_folder(path):
-            folder = ResultFolder(path, spare)
-            with folder.finishing():
-                folder.add(self)
-        elif len(self) == 1 and self.outcomes[0].animation and writing.can_move(path):
-            writing.write_animation(self.outcomes[0].animation, path)
-        else:
-            if self.space.renderer.data_suffix:
-                outputs.check_companion(path, self.space.renderer.data_suffix, spare)
-            # A dead unit's blank picture goes out only with its label, and so do trust measures.
-            first, values = self.outcomes[0], [outcome.input for outcome in self.outcomes]
-            bare = len(self) == 1 and (first.alive or first.picture) and not self.trust[0]
-            writing.write_with_companion(
-                self.pictures()[0] if bare else self.grid(),
-                path,
-                self.settings,
-                lambda: self.space.renderer.save_data(values, Path(path)),
-            )
-        return Path(path)
+    def _write(self, path: Path, layout: Layout, spare: Sequence[writing.PathLike]) -> None:
+        first, renderer = self.outcomes[0], self.space.renderer
+        if len(self) == 1 and first.animation and writing.can_move(path):
+            writing.write_animation(first.animation, path)
+            return
+        if renderer.data_suffix:
+            outputs.check_companion(path, renderer.data_suffix, spare)
+        # A dead unit's empty picture goes out only with its caption, and so do diagnostics.
+        needs_caption = not (first.alive or first.picture) or self.trust[0] or layout.is_asked
+        values = [outcome.input for outcome in self.outcomes]
+        with writing.with_companion(lambda: renderer.save_data(values, path)) as stamp:
+            if len(self) > 1 or needs_caption or writing.is_vector(path):
+                layout.write(self.sheet(), path, self.settings, stamp)
+            else:
+                picture = first.drawn(self.space)
+                dpi = picture.width / layout.width if layout.width else layout.dpi
+                options: dict[str, Any] = {"stamp": stamp, "dpi": dpi or writing.PRINT_DPI}
+                writing.write_picture(picture, path, self.settings, **options)
 
     def save_frames(self, path: writing.PathLike) -> Path:
-        """Writes the climb as a GIF or WebP."""
+        """Writes the optimization as a GIF or WebP at `path`, after `frames=True`."""
         reels = [outcome.frames for outcome in self.outcomes]
         require(all(reels), "No frames were kept. Pass frames=True to keep them.")
         moments = [
@@ -200,15 +238,15 @@ class Result:
         return Path(path)
 
     def save_plot(self, path: writing.PathLike) -> Path:
+        """Writes `plot()` as a picture, an SVG or a PDF at `path`."""
         from cnnviz.drawing.plots import rendered
 
-        writing.write_picture(rendered(self.plot()), path)
+        figure = self.plot()
+        if writing.is_vector(path):
+            writing.write_vector(figure, path)
+        else:
+            writing.write_picture(rendered(figure), path, dpi=figure.dpi)
         return Path(path)
 
     def _frame(self, pictures: Sequence[Picture]) -> Picture:
         return legible(pictures[0]) if len(pictures) == 1 else grid(pictures, self.units)
-
-    def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.grid().save(buffer, "PNG")
-        return buffer.getvalue()

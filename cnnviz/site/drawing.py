@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from PIL.Image import Resampling
 
-from cnnviz.drawing.grid import legible
+from cnnviz.drawing.sheets import legible
 from cnnviz.io import writing
 from cnnviz.io.arrays import write_array
 from cnnviz.methods.maximize import Maximizer
@@ -46,7 +46,9 @@ class LayerJob:
             precision = self.options["precision"]
             wiring = Wiring(self.model, self.layer, self.previous, self.device, precision)
         count, space = len(self.units), self.model.space
-        for batch in torch.arange(count).tensor_split(math.ceil(count / makers["filter"].capacity)):
+        for batch in torch.arange(count).tensor_split(
+            math.ceil(count / makers["filter"].planners[0].capacity)
+        ):
             places = batch.tolist()
             units = [self.units[place] for place in places]
             results = {kind: maker(places) for kind, maker in makers.items()}
@@ -54,7 +56,7 @@ class LayerJob:
             with hardware.working(self.device, 0):
                 links = wiring.links(units, inputs[0])
                 seen = [
-                    responses(each.network, self._objective(kind), x)
+                    responses(each.planners[0].extractor, self._objective(kind), x)
                     for (kind, each), x in zip(makers.items(), inputs, strict=True)
                 ]
             for row, unit in enumerate(units):
@@ -93,7 +95,7 @@ class LayerJob:
         self, folder: AtlasFolder, unit: int, kind: str, result: Result, row: int
     ) -> dict[str, Any]:
         outcome, file = result.outcomes[row], folder.file(self.layer, unit, f"-{kind}.png")
-        picture = outcome.drawn(result.space, result.crop)
+        picture = outcome.drawn(result.space)
         writing.write_picture(picture, file, result.settings | outcome.record())
         files: dict[str, Any] = {"file": file.name, "size": picture.size}
         if data := result.space.renderer.save_data([outcome.input], file):
@@ -103,7 +105,7 @@ class LayerJob:
             and max(picture.size) > THUMBNAIL
             and picture.width < 2 * picture.height
         ):
-            small = legible(picture).copy()
+            small = legible(picture)
             small.thumbnail((THUMBNAIL, THUMBNAIL), Resampling.LANCZOS)
             files["thumbnail"] = f"{unit}-small.jpg"
             writing.write_picture(small, file.with_name(f"{unit}-small.jpg"), quality=85)

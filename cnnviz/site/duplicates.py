@@ -41,7 +41,7 @@ def duplicates_in(
         return {}
     space, generator = model.space, torch.Generator().manual_seed(0)
     with hardware.isolated(device):
-        extractor = Extractor(model, [layer], device, "fp32", simplify=False)
+        extractor = Extractor(model, [layer], device, "fp32", optimize=False)
         count = math.ceil(ENOUGH_VALUES / math.prod(model.layer(layer).size))
         count = max(FEWEST_PROBES, min(MOST_PROBES, count))
         noise = [space.random(space.size, generator) for _ in range(count)]

@@ -126,7 +126,7 @@ def _gives_stored_scores(folder: AtlasFolder, model: Model) -> bool:
             x = folder.drawing(model.space, name, record)[None]
             objective = (Class(unit) if name == LOGITS else Filter(name, unit)).bind(model, CPU)
             with torch.no_grad():
-                seen = Extractor(model, [name], CPU, "fp32", simplify=False)(x)
+                seen = Extractor(model, [name], CPU, "fp32", optimize=False)(x)
             score = objective.score(Activations(seen, x)).item()
             slack = 0.02 * abs(record["score"] - record["score_before"])
             if not math.isclose(score, record["score"], rel_tol=0.01, abs_tol=slack):

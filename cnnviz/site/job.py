@@ -17,7 +17,8 @@ from cnnviz.models import hardware, trunk
 from cnnviz.models.layers import LOGITS
 from cnnviz.models.model import Model, require_model
 from cnnviz.objectives.units import Indices, each_of
-from cnnviz.optim.run import Progress, ProgressCallback
+from cnnviz.options import documented
+from cnnviz.progress import Progress, ProgressCallback
 from cnnviz.site import identity, real
 from cnnviz.site.drawing import LayerJob
 from cnnviz.site.folder import MANIFEST, AtlasFolder
@@ -30,15 +31,27 @@ MOST_FILTERS = 1_000_000
 
 @dataclass(frozen=True)
 class Atlas:
-    #: The page to open.
+    """What `atlas` returns.
+
+    Attributes:
+        index: The page to open.
+        units: How many units were asked for.
+        drawn: How many of them this run drew.
+        problems: Why each real input that was left out could not be read.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.atlas(net, "site", layers="relu2", filters=[0, 1], steps=20).units
+        2
+    """
+
     index: Path
-    #: The units asked for, and how many of them this run drew.
     units: int
     drawn: int
-    #: Why each real example that was left out could not be read.
     problems: list[str] = field(default_factory=list)
 
 
+@documented("atlas")
 def atlas(
     model: Model,
     output: writing.PathLike,
@@ -60,10 +73,15 @@ def atlas(
 ) -> Atlas:
     """Writes a static site with a page for every unit, and skips whatever is there already.
 
-    By default it takes the main layers and the classes. `filters` limits it to some units of
-    each. Of `world_size` processes that share the folder, each draws the share of its `rank`.
-    With `rescan`, all real examples are found again, in `data` that may have changed.
     The first call to `progress` has this run's `units` and `seconds` among its settings.
+
+    Returns:
+        An `Atlas`.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> viz.atlas(net, "site", layers="relu2", filters=[0, 1], steps=20).index.name
+        'index.html'
     """
     require(writing.is_folder(output), f"An atlas is a folder, so {output} must have no suffix.")
     require_choice("quality", quality, QUALITIES)
@@ -187,7 +205,7 @@ def _drawn_and_published(job: LayerJob, folder: AtlasFolder, pages: Pages) -> It
             yield count
     except KeyboardInterrupt:
         pages.publish([job.layer])
-        raise KeyboardInterrupt from None  # Half-climbed pictures are not kept.
+        raise KeyboardInterrupt from None  # Unfinished pictures are not kept.
     pages.publish([job.layer])
 
 

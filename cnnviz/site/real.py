@@ -6,8 +6,7 @@ from typing import Any
 
 import torch
 
-from cnnviz.analysis.ranking import scan
-from cnnviz.analysis.survey import Survey, examples
+from cnnviz.analysis.scanning import Scanner
 from cnnviz.domains.datasets.streaming import Stream
 from cnnviz.drawing.lettering import has_text
 from cnnviz.io import writing
@@ -15,6 +14,7 @@ from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import LOGITS
 from cnnviz.models.model import Model
+from cnnviz.objectives.composite import as_objective
 from cnnviz.objectives.units import Class, Filter
 from cnnviz.site.folder import AtlasFolder
 
@@ -33,29 +33,17 @@ def add_real_examples(
 ) -> None:
     with hardware.working(device, 0):
         extractor = Extractor(model, units, device, precision)
-        surveys = {
-            layer: Survey(
-                (Class(some) if layer == LOGITS else Filter(layer, some)).bind(model, device),
-                len(some),
-                EXAMPLES,
-                device,
-            )
-            for layer, some in units.items()
-        }
-        for batch in scan(extractor, stream, report):
-            for survey in surveys.values():
-                survey.add(*batch)
-        wanted = (
-            ((layer, row), survey.objective, row, item, 1)
-            for layer, survey in surveys.items()
-            for row in range(survey.units)
-            for item in survey.most.of(row)
-        )
-        found: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
-        for (layer, row), example in examples(extractor, stream, wanted):
-            picture, listed = example.picture, found[layer, row]
+        parts = [
+            Class(some) if layer == LOGITS else Filter(layer, some) for layer, some in units.items()
+        ]
+        places = [(layer, unit) for layer, some in units.items() for unit in some]
+        scanner = Scanner(extractor, stream, as_objective(parts).bind(model, device), EXAMPLES, 0)
+        scanner.read(report)
+        found: dict[int, list[dict[str, Any]]] = defaultdict(list)
+        for row, _, example in scanner.examples():
+            picture, listed = example.picture, found[row]
             suffix = ".jpg" if min(picture.size) > 64 and not has_text(picture) else ".png"
-            file = folder.file(layer, units[layer][row], f"-real{len(listed)}{suffix}")
+            file = folder.file(*places[row], f"-real{len(listed)}{suffix}")
             writing.write_picture(picture, file, quality=88)
             listed.append(
                 {
@@ -65,12 +53,12 @@ def add_real_examples(
                     "score": example.score,
                 }
             )
-    for (layer, row), listed in found.items():
-        counts, edges = surveys[layer].histograms.of(row)
+    for row, listed in found.items():
+        counts, edges = scanner.histograms.of(row)
         record = {
             "examples": sorted(listed, key=lambda each: -each["score"]),
             "counts": counts.tolist(),
             "range": edges[[0, -1]].tolist(),
             **stream.settings(),
         }
-        writing.write_json(record, folder.file(layer, units[layer][row], ENDING))
+        writing.write_json(record, folder.file(*places[row], ENDING))

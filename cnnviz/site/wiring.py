@@ -10,7 +10,8 @@ from torch import Tensor
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model
-from cnnviz.objectives.base import Activations, gradient_of
+from cnnviz.objectives.base import Activations
+from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.units import Class, Filter
 
 LINKS = 6

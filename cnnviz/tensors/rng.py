@@ -8,11 +8,11 @@ from torch import Tensor
 
 
 class SampleRNG:
-    """One random stream for each sample, keyed by the seed and the sample's name."""
+    """One random stream for each sample, keyed by the seed and the sample's key."""
 
-    def __init__(self, seed: int, names: Sequence[str], device: torch.device) -> None:
-        self.device = device
-        self._streams = [torch.Generator(device).manual_seed(_key(seed, name)) for name in names]
+    def __init__(self, seed: int, keys: Sequence[str], device: torch.device) -> None:
+        self.seed, self.device = int(seed), device
+        self._streams = [torch.Generator(device).manual_seed(_mixed(seed, key)) for key in keys]
 
     def uniform(self, *shape: int) -> Tensor:
         """(samples, *shape) values in -1..1."""
@@ -24,6 +24,6 @@ class SampleRNG:
         return torch.stack(draws)
 
 
-def _key(seed: int, name: str) -> int:
-    digest = hashlib.blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=7).digest()
+def _mixed(seed: int, key: str) -> int:
+    digest = hashlib.blake2b(f"{seed}/{key}".encode(errors="replace"), digest_size=7).digest()
     return int.from_bytes(digest)

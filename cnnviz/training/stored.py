@@ -20,7 +20,7 @@ from cnnviz.domains.speech.networks import speech
 from cnnviz.domains.text.networks import Text
 from cnnviz.domains.text.space import words_in
 from cnnviz.errors import damaged, require
-from cnnviz.io.writing import PathLike, replacing
+from cnnviz.io.writing import PathLike, plain, replacing
 from cnnviz.spaces import Board, Spectrogram, Tokens
 
 FORMAT = 1
@@ -80,7 +80,7 @@ class Description:
 
 def write_model(module: nn.Module, description: Description, path: PathLike) -> None:
     stored = {key: value for key, value in asdict(description).items() if key != "space" or value}
-    metadata = {"cnnviz": json.dumps({"format": FORMAT, **stored})}
+    metadata = {"cnnviz": json.dumps({"format": FORMAT, **stored}, default=plain)}
     with replacing(path) as file:
         file.write(safetensors.torch.save(module.state_dict(), metadata))
 

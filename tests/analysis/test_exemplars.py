@@ -9,7 +9,7 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import cnnviz as viz
-from cnnviz.analysis.survey import Histograms
+from cnnviz.analysis.summaries import Histograms
 from cnnviz.domains.datasets.items import Item
 from nets import chain, output_of, small_cnn
 

@@ -63,9 +63,9 @@ def test_a_game_has_its_handicap_captures_and_passes():
     assert first.to_play == -1 and first.stones[:2, 1].tolist() == [1, 1]
     assert (second.stones[0, 0], second.last_move, third.stones[0, 0]) == (-1, (0, 0), 0)
     assert passed.last_move is None and (last.last_move, last.to_play) == ((4, 4), -1)
-    assert Board(5).position(Board(5).read("game.sgf#1", (5, 5))).stones[0, 0] == -1
+    assert Board(5).position(Board(5).reader.read("game.sgf#1", (5, 5))).stones[0, 0] == -1
     with pytest.raises(viz.Error, match="is 5x5, not 9x9"):
-        Board(9).read("game.sgf", (9, 9))
+        Board(9).reader.read("game.sgf", (9, 9))
 
 
 def test_the_search_comes_near_the_best_of_all_legal_positions():
@@ -136,7 +136,7 @@ def test_what_cannot_apply_is_refused():
             viz.maximize(policy(), viz.Class(0), **options)
     with pytest.raises(viz.Error, match="planes failed. ZeroDivision"):  # noqa: RUF043
         viz.Model(nn.Conv2d(1, 1, 1), space=Board(5, lambda _: 1 / 0)).layers  # noqa: B018
-    assert Board(5).read(Position(np.eye(5, dtype=int)), (5, 5))[0].trace() == 5
+    assert Board(5).reader.read(Position(np.eye(5, dtype=int)), (5, 5))[0].trace() == 5
 
 
 def random_game(draw):

@@ -9,27 +9,20 @@ from PIL import Image
 
 from cnnviz.domains.text.words import written
 from cnnviz.drawing import fonts
-from cnnviz.drawing.figures import Row, chart_below, sheet
-from cnnviz.drawing.grid import grid
 from cnnviz.drawing.plots import rendered, score_plot
+from cnnviz.drawing.sheets import Group, Sheet, grid
 from cnnviz.errors import Notice
 
 BLANK = Image.new("RGB", (112, 112), "white")
 
 
-def chart(label):
-    figure = sheet("", [Row([(BLANK, "")])], below=1)
-    chart_below(figure, 1, [label], [1.0], "")
-    return rendered(figure)
-
-
 FIGURES = [
     lambda label: grid([BLANK], [f"class 0 {label}"]),
-    lambda label: grid([BLANK], title=label),
+    lambda label: Sheet([Group([(BLANK, "")])], label).page().picture(),
     lambda label: written(["a", label]),
-    lambda label: rendered(sheet("", [Row([(BLANK, label)])])),
+    lambda label: rendered(Sheet([Group([(BLANK, label)])]).page().figure()),
     lambda label: rendered(score_plot(torch.ones(2, 1), [label])),
-    chart,
+    lambda label: Sheet([Group(bars=[(label, 1.0)])]).page().picture(),
 ]
 
 

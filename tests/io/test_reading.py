@@ -67,7 +67,7 @@ def test_a_colour_profile_is_honoured(clean):
 
 def test_transparency_is_composed_on_white_for_a_model():
     Image.new("RGBA", (4, 4), (0, 0, 0, 0)).save("a.png")
-    assert viz.spaces.Image((3, 4, 4)).read("a.png", (4, 4)).min() == 1
+    assert viz.spaces.Image((3, 4, 4)).reader.read("a.png", (4, 4)).min() == 1
 
 
 def test_arrays_and_tensors(clean):

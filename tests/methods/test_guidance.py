@@ -8,7 +8,7 @@ from cnnviz.models.extractor import Extractor
 from cnnviz.objectives.priors import Balance, Distributions, Statistics, _Moments
 from cnnviz.optim.parameterizations import EDGE
 from cnnviz.tensors.rng import SampleRNG
-from cnnviz.tensors.transforms import Warp
+from cnnviz.tensors.transforms import Affine
 from nets import CPU, chain, output_of, small_cnn, small_model, template_model
 
 
@@ -106,8 +106,8 @@ def test_a_phase_canvas_keeps_the_magnitudes_of_the_examples():
 
 def test_a_crop_magnifies_and_stays_inside():
     ramp = torch.linspace(0.2, 1, 32).expand(1, 1, 32, 32)
-    warp = Warp((32, 32), SampleRNG(0, ["a"], CPU), 30, crop=0.5)
-    views = torch.cat([warp(ramp) for _ in range(30)]).flatten(1)
+    warps = Affine(crop=0.5).draws((1, 32, 32), SampleRNG(0, ["a"], CPU), 30)
+    views = torch.cat([warp(ramp) for warp in warps]).flatten(1)
     spans = (views.amax(1) - views.amin(1)) / 0.8
     assert views.min() >= 0.2 - 1e-5 and 0.5 <= spans.min() < 0.6 and spans.max() > 0.9
 

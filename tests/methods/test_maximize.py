@@ -63,7 +63,9 @@ def test_a_first_layer_neuron_draws_the_sign_of_its_kernel():
 def test_a_cropped_neuron_scores_the_same_in_the_whole_picture(at):
     module = small_cnn()
     model, neuron = viz.Model(module, (3, 24, 24)), viz.Neuron("conv2", 4, at)
-    crop = plan_crop(neuron.bind(model, CPU), Extractor(model, ["conv2"], CPU), (24, 24))
+    crop = plan_crop(
+        neuron.bind(model, CPU), Extractor(model, ["conv2"], CPU), (24, 24), may_cut=True
+    )
     assert max(crop.window_size) <= 10
     result = viz.maximize(model, neuron, steps=20)
     expected = output_of(module, "conv2", result.inputs)[:, 4, *(at or (6, 6))]

@@ -154,7 +154,7 @@ def test_a_hook_that_only_watches_costs_nothing_and_sees_nothing():
     expected = viz.maximize(viz.Model(module, SHAPE), viz.Class([0, 1]), steps=4).inputs
     logger, model = Logger(module.conv2), viz.Model(module, SHAPE)
     assert torch.equal(viz.maximize(model, viz.Class([0, 1]), steps=4).inputs, expected)
-    assert Extractor(model, [viz.LOGITS], CPU).simplified
+    assert Extractor(model, [viz.LOGITS], CPU).backend.knows_graph
     gc.collect()
     assert (logger.means, logger.total, logger.file.closed) == ([], 0, False)
     assert len(module.conv2._forward_hooks) == 1

@@ -33,7 +33,7 @@ def error(actual, expected):
 
 
 def calls(network):
-    return [node.name for node in network._program_at(None).nodes]
+    return [node.name for node in network.backend._graph_for(None).nodes]
 
 
 @pytest.mark.parametrize(("name", "layers", "side"), FAMILIES)
@@ -48,7 +48,7 @@ def test_activations_and_gradients_match_the_plain_model(name, layers, side):
 
     network = Extractor(model, layers, CPU, "fp32")
     activations, gradient = response(network(x).values(), x)
-    assert network.simplified
+    assert network.backend.knows_graph
     assert error(activations, expected[0]) < 1e-4
     assert error(gradient, expected[1]) < 2e-2
 
@@ -67,7 +67,7 @@ def test_batch_norm_is_folded_and_the_network_is_cut():
 def test_a_tapped_convolution_keeps_its_own_output():
     module, x = small_cnn(), torch.rand(2, 3, 8, 8)
     network = Extractor(viz.Model(module, (3, 8, 8)), ["conv1", "conv2", "relu2"], CPU)
-    assert network.simplified
+    assert network.backend.knows_graph
     for reader in (network, network.exact):
         for name, actual in reader(x).items():
             torch.testing.assert_close(actual, output_of(module, name, x))
@@ -106,7 +106,7 @@ class WritesThroughAView(nn.Module):
 def test_data_flow_decides_what_is_simplified(kind, simplified):
     module, x = with_real_statistics(kind()), torch.rand(3, 3, 8, 8)
     network = Extractor(viz.Model(module, (3, 8, 8)), ["end"], CPU)
-    assert network.simplified == simplified
+    assert network.backend.knows_graph == simplified
     torch.testing.assert_close(network(x)["end"], module(x))
 
 
@@ -161,4 +161,4 @@ def test_a_kernel_that_spans_an_axis_gives_the_same_maps():
     network = Extractor(viz.Model(nn.Sequential(conv), (2, 11, 20)), ["0"], CPU)
     for x in (torch.rand(2, 2, 11, 20), torch.rand(1, 2, 9, 23)):
         torch.testing.assert_close(network(x)["0"], conv(x))
-    assert network.simplified
+    assert network.backend.knows_graph

@@ -317,7 +317,7 @@ def test_random_weights_are_called_untrained(cli, model, is_untrained):
 def test_a_module_in_memory_is_untrained_until_its_first_step():
     module = torch.nn.Sequential(torch.nn.Conv2d(1, 8, 3))
     model = viz.Model(module, (1, 8, 8))
-    assert "untrained" in viz.kernels(model).figure().texts[0].get_text()
+    assert "untrained" in viz.kernels(model).figure().axes[0].texts[1].get_text()
     module(torch.rand(1, 1, 8, 8)).sum().backward()
     torch.optim.SGD(module.parameters(), 1e-6).step()
     assert "untrained" not in viz.kernels(model).settings

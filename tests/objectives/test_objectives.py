@@ -3,6 +3,7 @@ import pytest
 import torch
 
 import cnnviz as viz
+from cnnviz.objectives.binding import for_examples
 from nets import CPU, small_model
 
 LABELS = ["cat, house cat", "crane", "crane", "sea lion"]
@@ -55,7 +56,7 @@ def test_arithmetic_is_that_of_the_scores(seen):
 
 def test_a_function_declares_the_layers_that_it_reads():
     objective = viz.Custom(lambda seen: seen["conv2"][:, 0].mean((1, 2)) + seen["fc"][:, 1])
-    assert objective.bind(small_model(), CPU).layers == ("conv2", "fc")
+    assert for_examples(objective, small_model(), CPU).layers == ("conv2", "fc")
 
 
 def test_a_sum_names_its_units_without_its_penalties():

@@ -3,6 +3,11 @@ import torch
 
 from cnnviz.objectives.style import Moments, gram_loss, moment_sums, wasserstein_loss
 from cnnviz.optim.lbfgs import LBFGS
+from cnnviz.optim.optimizers import Evaluation
+
+
+def at(value, gradient):
+    return Evaluation(value, value, gradient)
 
 
 def moments(features, weights=None):
@@ -38,9 +43,9 @@ def test_normalized_losses_ignore_the_scale_of_the_network(loss):
 
 def test_lbfgs_solves_an_ill_conditioned_quadratic():
     curvature, best = torch.logspace(0, 3, 20)[None], torch.rand(1, 20)
-    x, step = torch.zeros(1, 20), LBFGS().start(120, None, None)
+    x, step = torch.zeros(1, 20), LBFGS().updates(120, None, None)
     for _ in range(120):
-        x = x + step(curvature * (best - x), -(curvature * (best - x) ** 2).sum(1))
+        x = x + step(at(-(curvature * (best - x) ** 2).sum(1), curvature * (best - x)))
     torch.testing.assert_close(x, best, atol=1e-3, rtol=0)
 
 
@@ -49,7 +54,7 @@ def test_lbfgs_takes_back_a_step_over_a_cliff():
         return -(1 - x).square().sum(1) - 1e4 * (x - 0.15).relu().square().sum(1)
 
     for steps in range(2, 12):
-        x, step = torch.zeros(1, 1, requires_grad=True), LBFGS().start(steps, None, None)
+        x, step = torch.zeros(1, 1, requires_grad=True), LBFGS().updates(steps, None, None)
         for _ in range(steps):
-            x = x + step(torch.autograd.grad(score(x), x)[0], score(x).detach())
+            x = x + step(at(score(x).detach(), torch.autograd.grad(score(x), x)[0]))
         assert score(x) > -1.1

@@ -57,9 +57,7 @@ def test_tiled_and_untiled_agree(make, padding, seed):
     whole, tiled = Tiling(network.layers, 1000), Tiling(network.layers, draw.randint(20, 40))
     assert len(whole.tiles(x.shape[2:])) == 1 and len(tiled.tiles(x.shape[2:])) >= 4
 
-    expected, actual = (
-        make(t, network, x).measure_with_gradient(network, x, 1) for t in (whole, tiled)
-    )
+    expected, actual = (make(t, network, x).by_tiles(network, x, 1) for t in (whole, tiled))
     torch.testing.assert_close(actual[0], expected[0], rtol=1e-3, atol=0)
     assert (actual[1] - expected[1]).abs().max() < 2e-3 * expected[1].abs().max()
 
@@ -69,7 +67,7 @@ def test_the_untiled_gradient_is_autograds():
     objective = dreamt(Tiling(network.layers, 1000), network, x)
     maps = network.exact(x)
     expected = maps["early"].square().mean() + 3 * maps["late"].square().mean()
-    score, gradient = objective.measure_with_gradient(network, x.detach(), 1)
+    score, gradient = objective.by_tiles(network, x.detach(), 1)
     torch.testing.assert_close(score[0], expected)
     torch.testing.assert_close(gradient, torch.autograd.grad(expected, x)[0])
 

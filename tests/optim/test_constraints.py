@@ -5,7 +5,8 @@ import torch
 
 import cnnviz as viz
 from cnnviz.methods.constraints import Constraints
-from cnnviz.optim.optimizers import Adam
+from cnnviz.optim.optimizers import Evaluation, RMSprop
+from cnnviz.optim.projections import Blur, ClipWeakest, Decay
 from cnnviz.tensors.rng import SampleRNG
 from nets import CPU, template_model
 
@@ -67,9 +68,7 @@ def test_blur_and_views_smooth_the_picture(grey, option):
 
 
 def test_decay_fades_towards_blank(colour):
-    assert torch.equal(
-        Constraints(decay=0.25).tidied(torch.ones(1), None, 0, 0.5), torch.tensor([0.875])
-    )
+    assert torch.equal(Decay(0.25, 0.5)(torch.ones(1), None, 0), torch.tensor([0.875]))
     assert (climbed(colour, decay=0.2) - 0.5).abs().max() < 0.1
 
 
@@ -79,19 +78,20 @@ def test_contrast_is_held_under_its_limit(colour):
 
 
 def test_blur_comes_only_on_its_steps():
-    x, every_third = torch.rand(1, 1, 8, 8), Constraints(blur=1, blur_every=3)
-    changed = [not torch.equal(every_third.tidied(x, None, step, 0), x) for step in range(6)]
+    x, every_third = torch.rand(1, 1, 8, 8), Blur(1, every=3)
+    changed = [not torch.equal(every_third(x, None, step), x) for step in range(6)]
     assert changed == [False, False, True] * 2
 
 
 def test_clip_blanks_the_weakest_pixels():
     x = torch.randperm(100).view(1, 1, 10, 10) / 100 + 0.005
-    assert torch.equal(Constraints(clip=0.3).tidied(x, None, 0, 0.0), x * (x > 0.3))
+    assert torch.equal(ClipWeakest(0.3, 0.0)(x, None, 0), x * (x > 0.3))
     assert (climbed(torch.rand(1, 10, 10) + 0.1, clip=0.3) == 0).sum() >= 30
 
 
 def test_noise_is_in_the_view_and_not_the_picture(grey):
-    (view,) = Constraints(noise=0.1).views((64, 64), SampleRNG(0, ["a"], CPU), 1, 0)
+    (noise,) = Constraints(noise=0.1).augmentations(0)
+    view = next(noise.draws((1, 64, 64), SampleRNG(0, ["a"], CPU), 1))
     assert view(torch.zeros(1, 1, 64, 64)).std() == pytest.approx(0.1, rel=0.05)
     assert torch.equal(climbed(grey, noise=0.1), (grey > 0).float())
 
@@ -149,12 +149,12 @@ def test_bad_options_are_refused(grey, option, message):
         climbed(grey, **option)
 
 
-def test_adam_agrees_with_torch():
+def test_rmsprop_is_torchs_adam_without_momentum():
     x = torch.zeros(5, requires_grad=True)
     reference = torch.optim.Adam([x], lr=0.1, betas=(0.0, 0.9), maximize=True)
-    stepper, moved = Adam(0.1, 0.1, memory=0.9).start(10, None, None), torch.zeros(5)
+    stepper, moved = RMSprop(0.1, 0.1, alpha=0.9).updates(10, None, None), torch.zeros(5)
     for slope in torch.randn(10, 5):
         x.grad = slope
         reference.step()
-        moved += stepper(slope, None)
+        moved += stepper(Evaluation(None, None, slope))
     torch.testing.assert_close(moved, x.detach())

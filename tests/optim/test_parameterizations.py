@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from cnnviz.optim.parameterizations import FourierCanvas, PixelCanvas, colour_axes, frequencies
 from cnnviz.tensors.resampling import blurred
 from cnnviz.tensors.rng import SampleRNG
-from cnnviz.tensors.transforms import Warp
+from cnnviz.tensors.transforms import Affine
 from nets import CPU
 
 COLOURS = colour_axes(3, decorrelate=True, grey=False)
@@ -16,14 +16,16 @@ def test_the_slope_is_the_gradient_in_the_canvas_coordinates(soft):
     canvas, x = PixelCanvas(COLOURS, soft=soft), 0.2 + 0.6 * torch.rand(2, 3, 5, 7)
     gradient, step = torch.randn_like(x), torch.zeros_like(x, requires_grad=True)
     (expected,) = torch.autograd.grad(canvas.move(x, step.clone()), step, gradient)
-    torch.testing.assert_close(canvas.slope(x, gradient), expected)
+    torch.testing.assert_close(canvas.gradient(x, gradient), expected)
 
 
 @pytest.mark.parametrize("size", [(33,), (12, 17), (4, 6, 5)])
 def test_a_flat_fourier_canvas_moves_along_the_gradient(size):
     canvas, x = FourierCanvas(size, CPU, falloff=0), torch.full((1, 2, *size), 0.5)
     gradient = torch.randn_like(x) / 100
-    torch.testing.assert_close(canvas.move(x, canvas.slope(x, gradient.clone())) - x, gradient / 2)
+    torch.testing.assert_close(
+        canvas.move(x, canvas.gradient(x, gradient.clone())) - x, gradient / 2
+    )
 
 
 def test_fourier_steps_fall_as_one_over_frequency():
@@ -35,11 +37,11 @@ def test_fourier_steps_fall_as_one_over_frequency():
 
 def views(size, steps=200, **limits):
     """Where a dot, 10 pixels right of the centre, lands in each view."""
-    warp = Warp(size, SampleRNG(0, ["dot"], CPU), steps, **limits)
+    warps = Affine(**limits).draws((1, *size), SampleRNG(0, ["dot"], CPU), steps)
     x = torch.zeros(1, 1, *size)
     x[..., size[0] // 2, size[1] // 2 + 10] = 1
     rows, columns = (torch.arange(n) - n // 2 for n in size)
-    seen = torch.cat([warp(x)[0] for _ in range(steps)])
+    seen = torch.cat([warp(x)[0] for warp in warps])
     return [(seen * along).sum((1, 2)) / seen.sum((1, 2)) for along in (rows[:, None], columns)]
 
 
@@ -63,7 +65,7 @@ def test_rotation_is_rigid_on_a_canvas_that_is_not_square():
 @pytest.mark.parametrize("size", [(9,), (4, 7), (3, 4, 5)])
 def test_a_warp_with_no_limits_changes_nothing(size):
     x = torch.rand(1, 2, *size)
-    torch.testing.assert_close(Warp(size, SampleRNG(0, ["a"], CPU), 1)(x), x)
+    torch.testing.assert_close(next(Affine().draws((2, *size), SampleRNG(0, ["a"], CPU), 1))(x), x)
 
 
 def test_a_sample_rolls_the_same_in_any_batch():

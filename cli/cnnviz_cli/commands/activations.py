@@ -1,7 +1,5 @@
 from typing import Any
 
-import click
-
 import cnnviz as viz
 from cnnviz_cli import options, saving, session
 
@@ -17,7 +15,7 @@ MEASURES = {
 }
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.source("image")
 @options.model()
 @options.layer

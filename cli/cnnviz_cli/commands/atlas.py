@@ -14,16 +14,14 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.model()
-@options.layers("A layer to draw. Default: the main ones.")
+@options.layers("layers")
 @options.filters
-@options.option(
-    "--classes/--no-classes", help="Draw the classes. Default: unless --layer is given."
-)
-@options.folder("--data", help="Real inputs, for each unit's top examples and histogram.")
-@options.flag("--rescan", help="Find all real examples again, in --data that has changed.")
-@click.option("-o", "--output", required=True, metavar="FOLDER", help="A rerun resumes in it.")
+@options.option("--classes/--no-classes")
+@options.folder("--data")
+@options.flag("--rescan")
+@click.option("-o", "--output", required=True, metavar="FOLDER")
 @options.effort
 @options.batch_size
 @options.running

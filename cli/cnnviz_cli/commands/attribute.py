@@ -1,7 +1,5 @@
 from typing import Any
 
-import click
-
 import cnnviz as viz
 from cnnviz.choices import ATTRIBUTIONS
 from cnnviz_cli import options, parsing, saving, session, units
@@ -14,18 +12,13 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.source("images", nargs=-1, required=True)
 @options.model()
 @units.choice
-@options.option(
-    "--method",
-    type=parsing.some_of(ATTRIBUTIONS),
-    multiple=True,
-    help=f"{', '.join(ATTRIBUTIONS)} or all. Several go side by side. Default: the first.",
-)
-@options.option("--cam-layer", metavar="NAME", help="Where Grad-CAM looks. Default: the last map.")
-@options.file("--region", help="For a segmenter, a mask that is white where the class counts.")
+@options.option("--method", type=parsing.some_of(ATTRIBUTIONS), multiple=True)
+@options.option("--cam-layer", metavar="NAME")
+@options.file("--region")
 @options.output
 @options.seed
 @options.device

@@ -6,7 +6,7 @@ import cnnviz as viz
 from cnnviz_cli import options, saving, session
 
 
-@click.command(epilog="\b\nExample:\n  cnnviz demo -o demo")
+@options.command("\b\nExample:\n  cnnviz demo -o demo")
 @options.option("-o", "--output", type=click.Path(readable=False), help="The folder to draw into.")
 @options.seed
 @options.quiet

@@ -16,15 +16,15 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @click.argument("photos", nargs=-1, required=True, type=click.Path(readable=False))
 @options.model(default="inception_v3")
-@options.weighted_layers("--layer", help="A layer to amplify.")
+@options.weighted_layers("--layer")
 @options.filters
-@options.classes
-@options.file("--guide", help="Dream of what the layer sees in this picture.")
-@options.count("--octaves", help="The number of scales. More give larger shapes.")
-@options.count("--zoom", help="Go on to make this many frames of a zoom, as a GIF or WebP.")
+@options.classes()
+@options.file("--guide")
+@options.count("--octaves")
+@options.count("--zoom")
 @options.on_photos
 def dream(photos: tuple[str, ...], **chosen: Any) -> None:
     """Make a network exaggerate what it sees in photos, or in a folder of them."""
@@ -35,6 +35,4 @@ def dream(photos: tuple[str, ...], **chosen: Any) -> None:
         [chosen["guide"]] if chosen["guide"] else [],
         ".gif" if chosen["zoom"] else ".png",
     )
-    run_on_photos(
-        viz.Dreamer.with_options, "dream", photos, chosen, other_inputs=guide, suffix=suffix
-    )
+    run_on_photos(viz.Dreamer, "dream", photos, chosen, other_inputs=guide, suffix=suffix)

@@ -1,7 +1,5 @@
 from typing import Any
 
-import click
-
 import cnnviz as viz
 from cnnviz_cli import options, saving, session, units
 
@@ -12,12 +10,12 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.source("folder")
 @options.model()
 @units.choice
 @options.how_many
-@options.option("--synthetic/--no-synthetic", help="Also draw each unit as `maximize` does.")
+@options.option("--synthetic/--no-synthetic")
 @options.output
 @options.effort
 @options.running

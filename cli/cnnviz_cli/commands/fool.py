@@ -12,12 +12,12 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @click.argument("image", required=False, type=click.Path(readable=False))
 @options.model()
-@options.classes
+@options.classes(help="The classes to aim for, by number or name.")
 @options.epsilon
-@options.number("--confidence", "SHARE", "How sure the model must become, such as 0.99.")
+@options.number("--confidence", "SHARE")
 @options.output
 @options.file("--figure", help="Where to draw before, after and the change. Default: beside -o.")
 @options.steps
@@ -31,8 +31,8 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     if classes is None:
         raise click.UsageError("Name the class to aim for with --class.")
     from cnnviz.io.outputs import check_distinct, check_picture, settings_in
-    from cnnviz.io.writing import write_picture
     from cnnviz.methods.fool import check_lossless, percent
+    from cnnviz.results.base import Layout
 
     reporter, inputs = session.Reporter(chosen.pop("quiet")), [image] if image else []
     several = parsing.is_several(classes)
@@ -50,9 +50,11 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
 
     if outputs.saved and (figure or not outputs.saved.is_dir()):
         stem, mark = f"{outputs.saved.with_suffix('')}-figure", {"figure_of": outputs.saved.name}
-        figure = figure or (f"{stem}.png" if settings_in(f"{stem}.png") == mark else None)
+        is_ours = mark.items() <= (settings_in(f"{stem}.png") or {}).items()
+        figure = figure or (f"{stem}.png" if is_ours else None)
         beside = saving.Destination(figure, stem, ".png")
-        beside.write(lambda path: write_picture(result.grid(), path, mark))
+        layout = Layout(**outputs.layout)
+        beside.write(lambda path: layout.write(result.sheet(), path, result.settings | mark))
     failures = []
     for outcome in result.outcomes:
         details = outcome.details

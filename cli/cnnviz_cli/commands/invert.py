@@ -1,7 +1,5 @@
 from typing import Any
 
-import click
-
 import cnnviz as viz
 from cnnviz_cli import options, saving, session
 
@@ -12,20 +10,20 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.source("image")
 @options.model()
-@options.layers("A layer to rebuild it from.", required=True)
+@options.layers("layer", required=True)
 @options.output
-@options.climb_records
+@options.run_records
 @options.size
 @options.effort
 @options.constraints
 @options.running
-def invert(image: str, layers: tuple[str, ...], **chosen: Any) -> None:
+def invert(image: str, layer: tuple[str, ...], **chosen: Any) -> None:
     """Rebuild a picture from a layer's activations, to show what the layer keeps."""
     reporter = session.Reporter(chosen.pop("quiet"))
     outputs = saving.Outputs.taken_from(chosen, saving.stem_for(image, "invert"), image)
     model = session.load_model(chosen)
     outputs.check_data(model)
-    outputs.save(reporter.run(viz.invert, model, image, layers, **session.given(chosen)))
+    outputs.save(reporter.run(viz.invert, model, image, layer, **session.given(chosen)))

@@ -1,7 +1,5 @@
 from typing import Any
 
-import click
-
 import cnnviz as viz
 from cnnviz_cli import options, parsing, saving, session
 
@@ -12,7 +10,7 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.model()
 @options.layer
 @options.filters

@@ -16,7 +16,7 @@ Examples:
 NUMBERS = ("shape", "kernel", "stride", "padding", "receptive field", "parameters", "if dense")
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @options.model()
 @options.flag("--json", "as_json", help="Print JSON in place of a table.")
 @options.layer

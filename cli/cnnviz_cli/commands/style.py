@@ -17,7 +17,7 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @click.argument("photos", nargs=-1, type=click.Path(readable=False))
 @options.model(default="vgg16")
 @click.option(
@@ -35,13 +35,13 @@ Examples:
     multiple=True,
     help="White where a painting applies: the first mask for the first --style, and so on.",
 )
-@options.number("--style-scale", "FACTOR", "The painting's size over the result's.")
-@options.option("--loss", type=click.Choice(STYLE_LOSSES), help="How statistics are compared.")
-@options.file("--start", help="tinted, photo, noise, painting, or a picture to start from.")
-@options.count("--scales", help="The number of sizes to work at, each twice the last.")
-@options.weighted_layers("--style-layer", "style_layers", help="A layer for style.")
-@options.weighted_layers("--content-layer", "content_layers", help="A layer for content.")
-@options.option("--normalize/--no-normalize", help="Off, losses and weights are the paper's own.")
+@options.number("--style-scale", "FACTOR")
+@options.option("--loss", type=click.Choice(STYLE_LOSSES))
+@options.file("--start")
+@options.count("--scales")
+@options.weighted_layers("--style-layer", "style_layers")
+@options.weighted_layers("--content-layer", "content_layers")
+@options.option("--normalize/--no-normalize")
 @options.on_photos
 def style(
     photos: tuple[str, ...],
@@ -57,4 +57,4 @@ def style(
     for name in ("style_layers", "content_layers"):
         chosen[name] = dict(chosen[name]) or None
     others = [*(path for path, _ in styles), *style_masks]
-    run_on_photos(viz.Stylist.with_options, "style", photos, chosen, other_inputs=others)
+    run_on_photos(viz.Stylist, "style", photos, chosen, other_inputs=others)

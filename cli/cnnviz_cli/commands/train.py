@@ -15,16 +15,16 @@ Examples:
 """
 
 
-@click.command(epilog=EXAMPLES)
+@options.command(EXAMPLES)
 @click.argument("kind", type=click.Choice(TRAINABLE))
 @click.argument("data", required=False, type=click.Path(readable=False))
 @options.file("-o", "--output", help="The .safetensors file to write.")
-@options.count("--epochs", help="Passes over the data.")
-@options.option("--pooling", type=click.Choice(POOLINGS), help="How feature maps are halved.")
-@options.count("--width", help="Filters in each layer, for go, speech and text.")
-@options.count("--depth", help="3x3 layers, for go. AlphaGo has 11, at a width of 192.")
-@options.option("--text-column", metavar="NAME|N", help="For text, the column of sentences.")
-@options.option("--label-column", metavar="NAME|N", help="For text, the column of labels.")
+@options.count("--epochs")
+@options.option("--pooling", type=click.Choice(POOLINGS))
+@options.count("--width")
+@options.count("--depth")
+@options.option("--text-column", metavar="NAME|N")
+@options.option("--label-column", metavar="NAME|N")
 @options.levels
 @options.size
 @options.seed

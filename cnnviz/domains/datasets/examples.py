@@ -12,7 +12,7 @@ from cnnviz.domains.image.space import Image
 from cnnviz.domains.space import Space
 from cnnviz.errors import require
 from cnnviz.tensors.rng import SampleRNG
-from cnnviz.tensors.transforms import Warp
+from cnnviz.tensors.transforms import Affine
 
 HELD_OUT_SHARE = 0.2
 
@@ -76,7 +76,7 @@ def expanded(x: Tensor) -> Tensor:
 def warps(space: Space, **limits: float) -> Variation:
     def varied(x: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         rng = SampleRNG(int(torch.randint(2**31, ())), list(map(str, range(len(x)))), x.device)
-        return Warp(space.size, rng, 1, fill=space.baseline, **limits)(x), targets
+        return next(Affine(fill=space.baseline, **limits).draws(space.shape, rng, 1))(x), targets
 
     return varied
 

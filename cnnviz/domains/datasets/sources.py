@@ -27,6 +27,12 @@ class Normalized:
 
     Args:
         data: A list, a `Dataset` or a `DataLoader`.
+
+    Example:
+        >>> net = viz.load("digits")
+        >>> batch = (torch.rand(10, 1, 28, 28) - net.space.mean[0]) / net.space.std[0]
+        >>> viz.scan(net, viz.Normalized(batch), viz.Class(3)).settings["normalized"]
+        True
     """
 
     data: Any

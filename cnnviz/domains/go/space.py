@@ -29,10 +29,16 @@ LAST_MOVES = 2
 
 
 class Board(Discrete):
-    """Legal positions on a board of this side.
+    """Legal positions in the game of Go.
 
-    `planes` turns a `Position` into the (planes, side, side) array that the model takes. It may
-    be any code at all. Without it, the model gets the planes of `cnnviz train go`.
+    Args:
+        side: The board's. By default, 19.
+        planes: A function from a `Position` to the (planes, side, side) array that the model
+            takes. It need not be differentiable. By default, the planes of `cnnviz train go`.
+
+    Example:
+        >>> viz.spaces.Board(9, lambda position: position.stones[None]).class_names(81)[:2]
+        ['A9', 'B9']
     """
 
     baseline = 0.0
@@ -87,10 +93,10 @@ class Board(Discrete):
         noise = torch.rand(self.shape, generator=generator)
         return self.valid(noise * torch.tensor([0.65, 0.65, 0, 0]).view(4, 1, 1))
 
-    def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
+    def alternatives(self, x: Tensor, gradient: Tensor, earlier: Tensor | None) -> Tensor:
         """Empty, black, white or, at the few points where that promises most, just played."""
         choices = self._states(x)
-        promise = ((choices[:, 3] - x) * slope).sum(1).flatten(1)
+        promise = ((choices[:, 3] - x) * gradient).sum(1).flatten(1)
         is_offered = torch.zeros_like(promise).scatter_(1, promise.topk(LAST_MOVES).indices, 1)
         # A little higher than the old mark, which it displaces.
         choices[:, 3, LAST] += 1e-3 * (1 - x[:, LAST])

@@ -17,11 +17,21 @@ JOINED = np.pad([[[0, 1, 0], [1, 1, 1], [0, 1, 0]]], ((1, 1), (0, 0), (0, 0)))
 
 @dataclass(frozen=True, eq=False)
 class Position:
-    #: (side, side) of 1 for black, -1 for white and 0. Row 0 is the top, and column 0 is A.
+    """A position in the game of Go.
+
+    Args:
+        stones: (side, side) of 1 for black, -1 for white and 0. [0, 0] is the top left.
+        to_play: 1 or -1. By default, Black.
+        last_move: (row, column). By default, none.
+
+    Example:
+        >>> stones = torch.eye(3, dtype=torch.int8).numpy()
+        >>> viz.spaces.Position(stones).liberties().diagonal().tolist()
+        [2, 4, 2]
+    """
+
     stones: Grid
-    #: 1 or -1.
     to_play: int = BLACK
-    #: (row, column).
     last_move: tuple[int, int] | None = None
 
     def liberties(self) -> Grid:

@@ -28,8 +28,8 @@ def read_digits(folder: Path | None) -> Examples:
     require(len(training) and len(held_out), f"{folder} holds too few digits to train on.")
     labels = [str(digit) for digit in range(1 + max(int(each.targets.max()) for each in sets))]
     space = measured_space(training.inputs)
-    views = warps(space, jitter=2.0, scale=0.12, rotate=12.0)
-    return Examples(training, held_out, labels, space, views, CREDIT)
+    augment = warps(space, jitter=2.0, scale=0.12, rotate=12.0)
+    return Examples(training, held_out, labels, space, augment, CREDIT)
 
 
 def _read_set(folder: Path, prefix: str) -> Split | None:

@@ -14,18 +14,26 @@ from cnnviz.io.pixels import to_picture
 from cnnviz.io.reading import (
     MARK,
 )
+from cnnviz.options import documented
 
 LARGEST_LINE_ART = 64
 # A model whose pictures average this bright was trained on dark ink on white.
 PAPER_MEAN = 0.7
-WHOLE = {
+WHOLE: dict[str, Any] = {
     **{"contrast": 1.2, "tv": 0.03, "scale": 0.28, "crop": 0.15, "rotate": 10.0, "tint": 0.3},
     **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 2.0, "statistics": 0.25},
+    "padding": "reflect",
 }
 
 
+@documented("space")
 class Image(Space):
-    """Pictures of one or three channels, as values in 0..1. Results have 8 bits."""
+    """Pictures of one or three channels, as values in 0..1. Results have 8 bits.
+
+    Example:
+        >>> viz.spaces.Image((3, 224, 224), mean=0.5, std=0.5).size
+        (224, 224)
+    """
 
     noun = "picture"
     reader: ImageReader
@@ -70,8 +78,8 @@ class Image(Space):
         if subject != "whole":
             return {"l1": 0.05, "jitter": side / 32, "scale": 0.05, "rotate": 6.0}
         penalties = {"l1": 0.35, "l2": 0.22, "tv": 0.1, "blur": side / 70}
-        views = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
-        return penalties | views | {"noise": 0.1}
+        transforms = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
+        return penalties | transforms | {"noise": 0.1}
 
 
 class ImageRenderer(Renderer):

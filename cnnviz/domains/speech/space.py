@@ -18,10 +18,20 @@ ROUNDS, MOMENTUM = 48, 0.95
 class Spectrogram(Array):
     """(1, frequencies, frames) of decibels: 10 log10 of the power in `torch.stft`'s bins.
 
-    Windows are Hann's, of `window` samples every `hop`, and centred. With `mels`, the bins are
-    gathered by that many triangular filters on HTK's scale. Values are clipped to `decibels`, and
-    the model is given them less `mean` and over `std`. With `trim`, a sound loses the silence
-    round it and starts at the first frame, unless it has just the model's length.
+    Args:
+        rate: Samples a second. By default, 8000.
+        window: The samples in each centred Hann window. By default, 256.
+        hop: The samples from one window to the next. By default, 128.
+        frames: The number of windows. By default, 63.
+        mels: Gather the bins by this many triangular filters on HTK's scale. By default, do not.
+        decibels: The lowest and the highest value. By default, -50 and 30.
+        mean: The model is given (decibels - mean) / std. By default, 0.
+        std: By default, 1.
+        trim: Cut the silence round a sound, unless it has just the model's length. On by default.
+
+    Example:
+        >>> viz.spaces.Spectrogram(16000, 400, 160, 51, mels=40).shape
+        (1, 40, 51)
     """
 
     noun = "sound"

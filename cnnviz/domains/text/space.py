@@ -39,10 +39,21 @@ def words_in(text: str, pattern: Any = WORD) -> list[str]:
 class Tokens(Discrete):
     """Sentences of up to `length` words of a vocabulary, padded at the end.
 
-    If `embedding` is the model's own `nn.Embedding`, the model takes (batch, length) indices. If
-    it is a (words, dimensions) tensor, the model takes (batch, length, dimensions) vectors.
-    A result has at most `phrase` words, none of them `pad`, `unknown` or a marker such as [CLS].
-    `column` is the heading of the sentences in tables of real data, if it is an unusual one.
+    Args:
+        vocabulary: The word of each index.
+        embedding: The model's own `nn.Embedding`, if it takes (batch, length) indices. Or a tensor
+            of (words, dimensions), if it takes (batch, length, dimensions) vectors.
+        length: The words that the model reads. By default, 40.
+        pad: The word that fills a short sentence. By default, "<pad>".
+        unknown: The word for any other, or None to leave those out. By default, "<unk>".
+        tokenize: A function from a sentence to its words. By default, lower-case words.
+        phrase: The most words in a result, none of them a marker such as [CLS]. By default, 8.
+        column: The heading of the sentences in tables of real data. By default, a usual one.
+
+    Example:
+        >>> space = viz.spaces.Tokens(["<pad>", "<unk>", "good"], torch.randn(3, 8), length=3)
+        >>> space.indices("Good grief").tolist()
+        [2, 1, 0]
     """
 
     noun = "sentence"
@@ -167,19 +178,19 @@ class Tokens(Discrete):
         chances = self._is_word.float()
         return self.vectors_of(torch.multinomial(chances, self.size[0], True, generator=generator))
 
-    def alternatives(self, x: Tensor, slope: Tensor, earlier: Tensor | None) -> Tensor:
-        """At each place, the words furthest up the slope that no earlier phrase used."""
+    def alternatives(self, x: Tensor, gradient: Tensor, earlier: Tensor | None) -> Tensor:
+        """At each place, the words furthest up the gradient that no earlier phrase used."""
         own = self._nearest(x)
         table, longest = self._table(x.device), self.size[0]
         if x.is_cpu:  # Elsewhere, waiting to learn this costs more than it saves.
-            longest = int((slope.any(0).any(0) * torch.arange(longest)).max()) + 1
+            longest = int((gradient.any(0).any(0) * torch.arange(longest)).max()) + 1
         allowed = table.is_word.repeat(len(x), 1)
         if earlier is not None:
             fresh = allowed.scatter(1, self._nearest(earlier).flatten(1), False)
             allowed = torch.where(
                 2 * fresh.sum(1, keepdim=True) > table.is_word.sum(), fresh, allowed
             )
-        gains = (slope[..., :longest].mT @ table.vectors.T).masked_fill_(
+        gains = (gradient[..., :longest].mT @ table.vectors.T).masked_fill_(
             ~allowed[:, None], -torch.inf
         )
         best = gains.topk(min(CHOICES, gains.shape[2]))

@@ -1,21 +1,55 @@
 """Turns a model's graph into the least work that gives the same activations."""
 
 import dataclasses
+import functools
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules, detours, weigh_gradient
+from cnnviz.models.backends.base import Backend, Edits
+from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules, branch_depths, weigh_gradient
 from cnnviz.models.graph.tracing import Node, Trace, replaced
-from cnnviz.models.hooked import Site, Visitor
+from cnnviz.models.hardware import DTYPES
+from cnnviz.models.hooked import Site
+from cnnviz.models.ops import CONVOLUTIONS, MAX_POOLS
+from cnnviz.models.surrogates import surrogate_gradients
 
-CONVOLUTIONS = ("conv1d", "conv2d", "conv3d")
 # Their backward passes never read their own output, so the next call may overwrite it.
 OVERWRITABLE = (*CONVOLUTIONS, "linear", "add", "add_", "addcmul")
 WIDE_KERNEL = 16
+
+
+class GraphBackend(Backend):
+    """Replays a trace. A model that reads its input's shape is traced again for each shape."""
+
+    knows_graph = True
+
+    def __init__(
+        self, trace: Trace, precision: str, retrace: Callable[[int, tuple[int, ...]], Trace]
+    ) -> None:
+        self.precision = precision
+        first = OptimizedGraph(trace, DTYPES[precision])
+        only_shape = trace.nodes[0].shape if trace.reads_shape else None
+
+        # It holds neither self nor the trace, so that weights are freed as soon as they can be.
+        @functools.lru_cache(maxsize=12)
+        def graph_for(shape: torch.Size) -> OptimizedGraph:
+            if only_shape in (None, shape):
+                return first
+            return OptimizedGraph(retrace(shape[0], shape[2:]), first.dtype)
+
+        self._graph_for = graph_for
+
+    def __call__(
+        self, x: Tensor, rules: BackwardRules = TRUE_GRADIENT, edits: Edits | None = None
+    ) -> dict[Site, Tensor]:
+        graph = self._graph_for(x.shape)
+        with surrogate_gradients(rules.softness, rules.leak):
+            return graph(x, rules, edits or {})
 
 
 class OptimizedGraph:
@@ -33,7 +67,7 @@ class OptimizedGraph:
         self._prune()
         for node in self.nodes:
             node.args, node.kwargs = replaced(Tensor, self._stored, (node.args, node.kwargs))
-        self._detours = detours(self.nodes)
+        self._branch_depths = branch_depths(self.nodes)
         last_reader = {source: node for node in self.nodes for source in node.inputs}
         ends = (node for node in self.nodes if node not in last_reader)
         self._last_gates = {node for node in ends if node.name in ("relu", "relu_")}
@@ -41,9 +75,7 @@ class OptimizedGraph:
         for source in last_reader.keys() - self.outputs.values():
             self._spent[last_reader[source]].append(source)
 
-    def __call__(
-        self, x: Tensor, rules: BackwardRules = TRUE_GRADIENT, visit: Visitor | None = None
-    ) -> dict[Site, Tensor]:
+    def __call__(self, x: Tensor, rules: BackwardRules, edits: Edits) -> dict[Site, Tensor]:
         values = {self.nodes[0]: self._stored(x)}
         for node in self.nodes[1:]:
             args, kwargs = replaced(Node, values.__getitem__, (node.args, node.kwargs))
@@ -51,11 +83,11 @@ class OptimizedGraph:
                 values[node] = args[0] - args[0].detach() + args[0].detach().relu()
             else:
                 values[node] = node.op(*args, **kwargs)
-            if rules.shortcuts and node in self._detours:
-                weigh_gradient(values[node], (1 - rules.shortcuts) ** self._detours[node])
-            if visit:
-                for site in (site for site, end in self.outputs.items() if end is node):
-                    visit(site, values[node])
+            if rules.shortcuts and node in self._branch_depths:
+                weigh_gradient(values[node], (1 - rules.shortcuts) ** self._branch_depths[node])
+            for site in edits:
+                if self.outputs[site] is node:
+                    edits[site](values[node])
             for source in self._spent[node]:
                 del values[source]
         return {site: values[node] for site, node in self.outputs.items()}
@@ -122,7 +154,7 @@ def conv_across(x: Tensor, kernel: Tensor, bias: Tensor | None, stride: Any, *re
 
 def _pool_before_relu(node: Node, readers: Counter[Node]) -> None:
     """The two commute, and pooling first leaves the ReLU a fraction of the values."""
-    pools = node.name in ("max_pool1d", "max_pool2d", "max_pool3d") and node.args
+    pools = node.name in MAX_POOLS and node.args
     if pools and (relu := node.args[0]).name == "relu" and readers[relu] == 1:
         relu.op, relu.args = node.op, (*relu.inputs, *node.args[1:])
         relu.kwargs, relu.shape = node.kwargs, node.shape

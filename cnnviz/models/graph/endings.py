@@ -5,9 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cnnviz.models.graph.fields import MOVES, RESHAPES
 from cnnviz.models.graph.tracing import Node, Trace, replaced
-from cnnviz.models.hooked import SQUASHES
+from cnnviz.models.ops import ACTIVATIONS, MOVES, RESHAPES, SQUASHES
 
 SHAPERS = RESHAPES | MOVES | {"__getitem__", "dropout", "to", "float"}
 AVERAGERS = (
@@ -17,7 +16,6 @@ AVERAGERS = (
 )
 ARITHMETIC = {"neg", "sub", "rsub", "__rsub__", "reciprocal", "__rdiv__", "__rtruediv__", "double"}
 POOLS = ("mean", "adaptive_avg_pool2d", "adaptive_avg_pool1d", "adaptive_avg_pool3d", "avg_pool2d")
-GATES = ("relu", "relu6", "hardtanh", "gelu", "silu", "hardswish")
 BOUNDS = ("tanh", "softplus", "exp")
 # A small classifier may end in batch-norm, ReLU and a mean, just as a backbone does.
 FEWEST_FEATURES = 128
@@ -110,7 +108,7 @@ def _task(output: Node) -> str | None:
     if "layer_norm" in pooled.name:
         return "embedding"
     # A backbone whose classifier was taken off ends in the mean of a block's output.
-    made = pooled.before(GATES)
+    made = pooled.before(ACTIVATIONS)
     is_residual = made.name == "add" and len(made.sources) == 2
     is_wide = made.name == "batch_norm" and made is not pooled and made.shape[1] >= FEWEST_FEATURES
     return "embedding" if last.name in POOLS and (is_residual or is_wide) else None

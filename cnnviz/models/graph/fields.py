@@ -12,26 +12,21 @@ from torch import Tensor
 
 from cnnviz.models.graph.provenance import Field, Provenance, compact, joined, merged, moved
 from cnnviz.models.graph.tracing import Node, Trace, depths_of, replaced
+from cnnviz.models.ops import (
+    CONCATENATIONS,
+    CUTS,
+    FUSED_ATTENTIONS,
+    MOVES,
+    PRODUCTS,
+    REDUCTIONS,
+    RESHAPES,
+    SPLITS,
+    of_each_rank,
+)
 
 Known = dict[Node, Provenance]
 Rule = Callable[..., Provenance]
 
-RESHAPES = frozenset(
-    {"view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "ravel"}
-    | {"view_as", "reshape_as"}
-)
-SPLITS = frozenset({"split", "split_with_sizes", "tensor_split", "chunk", "unbind"})
-CUTS = frozenset({"__getitem__", "narrow", "select", "index_select", "gather", "unfold"})
-MOVES = frozenset(
-    {"permute", "transpose", "t", "T", "mT", "movedim", "moveaxis", "swapaxes", "swapdims"}
-    | {"flip", "fliplr", "flipud", "rot90", "roll", "repeat", "tile", "repeat_interleave"}
-    | {"pixel_unshuffle", "channel_shuffle"}
-)
-REDUCTIONS = frozenset(
-    {"mean", "sum", "prod", "amax", "amin", "max", "min", "argmax", "argmin", "median", "std"}
-    | {"var", "var_mean", "std_mean", "logsumexp", "nanmean", "nansum", "any", "all"}
-)
-PRODUCTS = frozenset({"matmul", "__matmul__", "bmm", "mm"})
 #: How far an interpolation reaches, in the positions that it reads.
 RADII = {"nearest-exact": 0.5, "area": 0.5, "bicubic": 2.0}
 
@@ -401,15 +396,11 @@ def _everywhere(node: Node, source: Provenance, *_: Any, **__: Any) -> Provenanc
     return _aligned(source.mixed(range(1, len(before))), before, node.shape)
 
 
-def _of_each_rank(*names: str) -> tuple[str, ...]:
-    return tuple(f"{name}{rank}d" for name in names for rank in (1, 2, 3))
-
-
 TRANSFORMS = tuple(f"fft_{i}{r}fft{n}" for i in ("", "i") for r in ("", "r") for n in ("", 2, "n"))
 _GROUPS: dict[Collection[str], Rule] = {
-    _of_each_rank("conv", "max_pool", "avg_pool"): _on_first(_sliding),
-    _of_each_rank("conv_transpose"): _on_first(_transposed_convolution),
-    _of_each_rank("adaptive_avg_pool", "adaptive_max_pool"): _on_first(_adaptive_pool),
+    of_each_rank("conv", "max_pool", "avg_pool"): _on_first(_sliding),
+    of_each_rank("conv_transpose"): _on_first(_transposed_convolution),
+    of_each_rank("adaptive_avg_pool", "adaptive_max_pool"): _on_first(_adaptive_pool),
     ("interpolate",): _on_first(_interpolate),
     ("pixel_shuffle",): _on_first(_pixel_shuffle),
     ("grid_sample",): _on_first(_warp),
@@ -417,13 +408,13 @@ _GROUPS: dict[Collection[str], Rule] = {
     (*RESHAPES, *MOVES, *CUTS): _on_first(_move),
     SPLITS: _on_first(lambda _node, source, *_, **__: source),
     ("getitem",): _part,
-    ("cat", "concat", "concatenate", "stack"): _concatenate,
+    (*CONCATENATIONS, "stack"): _concatenate,
     ("__setitem__", "as_strided_scatter"): _write,
     REDUCTIONS: _reduction,
     ("norm", "linalg_norm", "linalg_vector_norm"): _norm,
     PRODUCTS: _product,
     ("einsum",): _einsum,
-    ("scaled_dot_product_attention", "multi_head_attention_forward"): _attention,
+    FUSED_ATTENTIONS: _attention,
     ("linear",): _on_first(_linear),
     ("lstm", "gru", "rnn_tanh", "rnn_relu"): _on_first(_recurrent),
     ("layer_norm", "rms_norm"): _on_first(_layer_norm),

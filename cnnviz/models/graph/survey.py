@@ -11,14 +11,13 @@ from torch import Tensor, nn
 
 from cnnviz.errors import Error, require
 from cnnviz.models.graph.endings import Ending, ending_of
-from cnnviz.models.graph.fields import CUTS, PRODUCTS, Known, provenance_of
+from cnnviz.models.graph.fields import Known, provenance_of
 from cnnviz.models.graph.provenance import CENTRE, varying
 from cnnviz.models.graph.tracing import Node, Trace, depths_of, gives, glimpses_of, record
 from cnnviz.models.hooked import ROOT, HookedModel
 from cnnviz.models.hooks import hooks_in_use
 from cnnviz.models.layers import Layer, ancestors_of, tabulate
-
-ATTENTIONS = (*PRODUCTS, "einsum", "scaled_dot_product_attention", "multi_head_attention_forward")
+from cnnviz.models.ops import ATTENTIONS, CUTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ def survey(
     try:
         hooks = hooks_in_use(module, copy_with, probe)
         trace = record(hooked := copy_with(hooks), probe)
-        kernels = (node for node in trace.nodes if node.name.startswith(("conv", "linear")))
+        kernels = (node for node in trace.nodes if node.has_kernels)
         first = next(kernels, trace.nodes[0])
         require(first.shape[0] > 1, "Its layers would be called once for each sample.")
     except Error:

@@ -47,6 +47,10 @@ class Node:
         return name_of(self.op)
 
     @property
+    def has_kernels(self) -> bool:
+        return self.name.startswith(("conv", "linear"))
+
+    @property
     def inputs(self) -> list["Node"]:
         return found(Node, (self.args, self.kwargs))
 
@@ -143,7 +147,7 @@ def depths_of(nodes: Sequence[Node]) -> dict[Node, int]:
     depths: dict[Node, int] = {}
     for node in nodes:
         before = max((depths[source] for source in node.inputs), default=0)
-        depths[node] = before + node.name.startswith(("conv", "linear"))
+        depths[node] = before + node.has_kernels
     return depths
 
 

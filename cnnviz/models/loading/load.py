@@ -29,12 +29,14 @@ from cnnviz.models.loading.huggingface import from_transformers
 from cnnviz.models.loading.user_code import UserCode, importing_from
 from cnnviz.models.model import Model
 from cnnviz.models.untrained import noting_random_weights
+from cnnviz.options import documented
 from cnnviz.spaces import Image, Space, space_for
 from cnnviz.training import stored
 
 CHECKPOINT_SUFFIXES = (".pt", ".pth", ".th", ".ckpt", ".bin", ".tar", ".pkl", ".safetensors")
 
 
+@documented("load")
 def load(
     model: str | os.PathLike[str],
     *,
@@ -54,14 +56,11 @@ def load(
 ) -> Model:
     """Loads a model by name or from a file.
 
-    Args:
-        model: A timm name, `torchvision:NAME`, a transformers model's `owner/name` or folder,
-            `digits`, `net.py:Net(arguments)`, or a file from `train`.
-        weights: A checkpoint for that architecture. No weights are downloaded then.
-        input_shape: `Model`'s `shape`. It and the other arguments that `Model` has override what
-            came with the weights.
-        value_range: The lowest and highest value of an input that is not a picture.
-        allow_pickle: Whether to load a checkpoint that runs code.
+    What is given of its input and output overrides what came with the weights.
+
+    Example:
+        >>> viz.load("digits").space.shape
+        (1, 28, 28)
     """
     require(
         isinstance(model, str | os.PathLike),
