@@ -58,7 +58,7 @@ class Diagnostics:
     def _trust(self, unit: int, outcome: Outcome) -> dict[str, Any]:
         found: dict[str, Any] = {}
         x = outcome.input[None].to(self._extractor.device)
-        if outcome.score != outcome.score_before and (copies := self._augmented(x, outcome)):
+        if outcome.score != outcome.score_before and (copies := self._augmented(x, unit)):
             found["survives"] = self._survival(unit, copies, outcome)
         with torch.no_grad():
             seen = Activations(self._extractor.exact(x), x)
@@ -86,7 +86,7 @@ class Diagnostics:
         leaf = outcome.input[None].to(self._extractor.device, copy=True).requires_grad_()
         objective, total = self._objective.select([unit], leaf.device), torch.zeros(())
         rules = BackwardRules(SOFTNESS * self._planner.schedule.overrides.surrogate)
-        for x in self._augmented(leaf, outcome) or [leaf]:
+        for x in self._augmented(leaf, unit) or [leaf]:
             scores = objective.score(Activations(self._extractor(x, rules), x))
             total = total + gradient_of(scores, leaf, again=True).abs()
         field = torch.Size(self._planner.crop.field_size)
@@ -94,10 +94,10 @@ class Diagnostics:
         full = spread.flatten().topk(int(OPAQUE_SHARE * field.numel()) + 1)
         return (spread / full.values[-1].clamp(min=1e-30)).clamp(max=1)
 
-    def _augmented(self, x: Tensor, outcome: Outcome) -> list[Tensor]:
+    def _augmented(self, x: Tensor, unit: int) -> list[Tensor]:
         """Twice as far as a filter's transforms go: for pictures, 8 px, 10% and 12 degrees."""
         usual = self._space.preset(self._planner.crop.field_size, "texture")
         limits = {key: 2 * usual[key] for key in ("jitter", "scale", "rotate") if key in usual}
-        rng = SampleRNG(self._planner.seed, [f"{outcome.unit}, examined"], x.device)
+        rng = SampleRNG(self._planner.seed, [f"{self._planner.streams[unit]}, examined"], x.device)
         draws = Affine(**limits, fill=self._space.baseline).draws(x.shape[1:], rng, AUGMENTATIONS)
         return [transform(x) for transform in draws] if limits else []

@@ -122,8 +122,8 @@ class Objective(ABC):
         return [type(self).__name__]
 
     def streams(self, model: Model) -> list[str]:
-        """For each unit, the key of its random stream."""
-        return self.units(model)
+        """For each unit, the key of its random stream, which no label or name may change."""
+        return [f"objective {n}" for n in range(len(self.units(model)))]
 
     def select(self, samples: Sequence[int], device: torch.device) -> "Objective":
         """The bound objective for some of its units, ready to score them on a device."""

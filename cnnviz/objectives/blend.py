@@ -62,7 +62,7 @@ class Blend(Composite):
 
     def streams(self, model: Model) -> list[str]:
         """The pictures share their start and their transforms, so that each leads to the next."""
-        return ["blend 0"] * self.count
+        return ["blend"] * self.count
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         shares = self.shares[list(samples)].to(device)

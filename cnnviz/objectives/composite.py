@@ -54,6 +54,9 @@ class Composite(Objective):
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         return self.mapped(lambda part: part.select(samples, device))
 
+    def streams(self, model: Model) -> list[str]:
+        return list(map(" ".join, self.by_unit(lambda part: part.streams(model))))
+
     def rank(self, activations: Activations, sign: float) -> tuple[int, int] | None:
         return self.parts[0].rank(activations, sign) if len(self.parts) == 1 else None
 

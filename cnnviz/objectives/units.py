@@ -98,6 +98,9 @@ class Filter(_OnMap):
     def units(self, model: Model) -> list[str]:
         return [f"{self.layer} {self.noun} {index}" for index in self.index.tolist()]
 
+    def streams(self, model: Model) -> list[str]:
+        return [f"{self.layer} {self.noun} {index}" for index in self.index.tolist()]
+
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         return replace(self, index=rows(self.index, samples).to(device))
 
@@ -262,6 +265,9 @@ class Class(Filter):
 
         where = "" if self.region is None else " in the region"
         return [unit(index, self.head.name(index)) for index in self.index.tolist()]
+
+    def streams(self, model: Model) -> list[str]:
+        return [f"class {index}" for index in self.index.tolist()]
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:
         region = None if self.region is None else self.region.to(device)

@@ -146,3 +146,18 @@ def test_a_neurons_position_may_be_a_tensor():
         for at in ((2, 5), torch.tensor([2, 5]))
     )
     assert torch.equal(listed.inputs, as_tensor.inputs)
+
+
+@pytest.mark.parametrize("options", [{"trust": True}, {"interpolate": 3}, {"diverse": 2}])
+def test_labels_do_not_change_a_picture(options):
+    named, bare = (
+        viz.maximize(small_model(labels=labels), 2 * viz.Class([1, 2]), steps=4, **options)
+        for labels in (list("abcd"), None)
+    )
+    assert torch.equal(named.inputs, bare.inputs) and named.trust == bare.trust
+    assert named.units != bare.units
+
+
+def test_labels_do_not_change_what_fools_a_model():
+    named, bare = (viz.fool(small_model(labels=each), 1, steps=4) for each in (list("abcd"), None))
+    assert torch.equal(named.inputs, bare.inputs)
