@@ -11,7 +11,7 @@ from cnnviz.optim.optimizers import Evaluation, Scaling, Update, UpdateRule, by_
 from cnnviz.tensors.rng import SampleRNG
 
 FIRST_STEP, LONGEST_STEP = 0.01, 0.1
-# A step that loses more than this share of the score is taken back. Less may be rounding.
+# A step that loses more than this share of the value is taken back. Less may be rounding.
 SETBACK = 0.05
 MEMORY, MEMORY_BYTES = 30, 300e6
 
@@ -35,7 +35,7 @@ class _State:
 
     #: At the last point that was accepted, and the move from there to where the input now stands.
     gradient: Tensor
-    score: Tensor
+    value: Tensor
     moved: Tensor
     #: The inverse curvature assumed in directions that no pair tells of.
     gamma: Tensor
@@ -46,15 +46,15 @@ class _State:
         self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque()
 
     def update(self, at: Evaluation) -> Tensor:
-        now, score = at.gradient.flatten(), at.scores.sum()
+        now, value = at.gradient.flatten(), at.value.sum()
         if self.taken:
             self._learn(self.moved, self.gradient - now)
-            failed = ~(score >= self.score - SETBACK * self.score.abs())
+            failed = ~(value >= self.value - SETBACK * self.value.abs())
             back = self.moved * failed
             longest = torch.where(failed, 0.3 * _size(self.moved), LONGEST_STEP)
-            now, score = (
+            now, value = (
                 torch.where(failed, self.gradient, now),
-                torch.where(failed, self.score, score),
+                torch.where(failed, self.value, value),
             )
         else:
             self.gamma = FIRST_STEP / _size(now)
@@ -64,7 +64,7 @@ class _State:
             longest = longest.clamp(max=FIRST_STEP / self.steps)  # Nothing would check this step.
         direction = self._direction(now)
         self.moved = direction.mul_((longest / _size(direction)).clamp(max=1))
-        self.gradient, self.score = now, score
+        self.gradient, self.value = now, value
         return (self.moved - back).view(at.gradient.shape)
 
     def _learn(self, moved: Tensor, fall: Tensor) -> None:

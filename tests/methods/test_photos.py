@@ -315,3 +315,12 @@ def test_a_dream_wakes_a_shut_filter_and_reports_a_hopeless_one():
     model, photo = viz.Model(module, (3, 24, 24)), torch.full((3, 24, 24), 0.5)
     woken, hopeless = (viz.dream(model, photo, layer="relu", filters=n) for n in (0, 1))
     assert woken.scores > 0 and (woken.status, hopeless.status) == (["ok"], ["dead"])
+
+
+def test_a_penalty_counts_when_lbfgs_judges_a_step():
+    def roughness(tv):
+        x = viz.style(small_model(), photo, painting, steps=40, tv=tv).inputs
+        return x.diff(dim=-1).abs().mean()
+
+    photo, painting = torch.rand(2, 3, 48, 48)
+    assert roughness(1) < 0.4 * roughness(0)
