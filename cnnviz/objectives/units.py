@@ -1,5 +1,6 @@
 """The objectives that ask about parts of a network: filters, neurons, classes and directions."""
 
+import itertools
 import math
 import operator
 from abc import abstractmethod
@@ -85,9 +86,9 @@ class Filter(_OnMap):
     def bind(self, model: Model, device: torch.device) -> Self:
         count = self._count(model)
         chosen = []
-        for given in range(count) if self.index is None else each_of(self.index):
+        owner = model.name if self.layer == LOGITS else self.layer
+        for given in range(count) if self.index is None else numbers_in(self.index, count):
             chosen.append(self._number(given, model))
-            owner = model.name if self.layer == LOGITS else self.layer
             require(
                 0 <= chosen[-1] < count,
                 f"There is no {self.noun} {given}: {owner} has {count}, numbered 0-{count - 1}.",
@@ -381,5 +382,20 @@ def rows(table: Tensor, samples: Sequence[int]) -> Tensor:
 
 
 def each_of(given: Indices) -> Iterable[Any]:
-    given = given.tolist() if hasattr(given, "tolist") else given
-    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else value
+
+    given = plain(given)
+    is_several = isinstance(given, Iterable) and not isinstance(given, str)
+    return map(plain, given) if is_several else [given]
+
+
+def numbers_in(given: Indices, count: int | None = None) -> Iterable[Any]:
+    """As `each_of`, but a boolean mask, of `count` entries if that is known, gives its places."""
+    items = iter(each_of(given))
+    first = list(itertools.islice(items, 1))
+    if not (first and isinstance(first[0], bool)):
+        return itertools.chain(first, items)
+    mask = [*first, *items]
+    require(count in (None, len(mask)), f"A mask needs {count} entries, not {len(mask)}.")
+    return [place for place, is_chosen in enumerate(mask) if is_chosen]

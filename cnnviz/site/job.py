@@ -16,7 +16,7 @@ from cnnviz.io import writing
 from cnnviz.models import hardware, trunk
 from cnnviz.models.layers import LOGITS
 from cnnviz.models.model import Model, require_model
-from cnnviz.objectives.units import Indices, each_of
+from cnnviz.objectives.units import Indices, numbers_in
 from cnnviz.options import documented
 from cnnviz.progress import Progress, ProgressCallback
 from cnnviz.site import identity, real
@@ -94,7 +94,7 @@ def atlas(
     names = _layer_names(
         model, layers, not layers and model.has_classes if classes is None else classes
     )
-    filters = None if filters is None else list(itertools.islice(each_of(filters), MOST_FILTERS))
+    filters = None if filters is None else list(itertools.islice(numbers_in(filters), MOST_FILTERS))
     wanted = {name: _units_of(model, name, filters) for name in names}
     require(any(wanted.values()), "None of the layers has any of those filters.")
     effort = {"quality": quality, "steps": steps, "seed": int(seed)}

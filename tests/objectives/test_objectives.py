@@ -115,3 +115,14 @@ def test_a_regularizer_must_have_a_gradient_and_may_have_a_kink():
     kinked = [lambda x: (x - x.flip(-1)).square().sqrt().sum((1, 2, 3))]
     result = viz.maximize(small_model(), viz.Class(0), regularizers=kinked, steps=40)
     assert result.scores > result.scores_before
+
+
+@pytest.mark.parametrize("kind", [torch.tensor, np.array, list, lambda m: list(torch.tensor(m))])
+def test_a_boolean_mask_chooses_the_units_where_it_is_true(kind):
+    model, mask = small_model(), [place in (3, 9) for place in range(12)]
+    for unit in (viz.Filter, viz.Neuron):
+        assert unit("conv2", kind(mask)).bind(model, CPU).index.tolist() == [3, 9]
+    assert viz.Class(kind(mask[:4])).bind(model, CPU).index.tolist() == [3]
+    assert viz.kernels(model, "conv2", kind(mask)).filters == [3, 9]
+    with pytest.raises(viz.Error, match="needs 12 entries, not 4"):
+        viz.Filter("conv2", kind(mask[:4])).bind(model, CPU)
