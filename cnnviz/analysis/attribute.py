@@ -85,7 +85,7 @@ class Evidence:
 
     @functools.cached_property
     def deletion(self) -> float:
-        """The unit's mean response, over its greatest, as places are blanked in this order.
+        """The area under the unit's response as places are set to the baseline, in map order.
 
         Lower is better: the map found what mattered. It is measured when first asked for.
         """
@@ -243,7 +243,7 @@ def attribute(
 
 
 def _verdict(evidence: Evidence) -> str:
-    return "empty: it found nothing" if evidence.is_empty else f"deletion {evidence.deletion:.2f}"
+    return "empty: it found nothing" if evidence.is_empty else f"deletion {evidence.deletion:.3g}"
 
 
 @contextmanager
@@ -295,7 +295,7 @@ def _answers(
 
 
 def _deletion(question: Question, importance: Tensor) -> float:
-    """After Petsiuk et al. (2018). A class's response is its probability; any other, its score."""
+    """Petsiuk et al. (2018), of a class's probability. Other units give their gain in score."""
     x, objective = question.x, question.objective
     order = (
         importance.flatten().argsort(descending=True, stable=True).argsort().view(importance.shape)
@@ -316,7 +316,7 @@ def _deletion(question: Question, importance: Tensor) -> float:
             curve = curve - curve[curve.isfinite()][-1:].sum()
         # A model that stretches its input's range has no answer for the baseline.
         curve = curve.nan_to_num(0, 0, 0)
-    return (torch.trapezoid(curve, dx=1 / DELETION_STEPS) / (curve.abs().max() or 1)).item()
+    return torch.trapezoid(curve, dx=1 / DELETION_STEPS).item()
 
 
 def _bound_objective(

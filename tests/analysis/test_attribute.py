@@ -105,3 +105,15 @@ def test_a_folder_with_a_broken_picture(cli, tmp_path):
 def test_gradcam_passes_over_a_map_too_coarse_to_point_at_anything():
     model = viz.Model(timm.create_model("resnet10t"), (3, 64, 64))
     assert viz.attribute(model, PHOTO).settings["cam_layers"] == ["layer2.0"]
+
+
+def test_the_deletion_score_is_the_area_under_the_probability():
+    module, x = small_cnn(), torch.rand(3, 24, 24)
+    (found,) = viz.attribute(viz.Model(module, (3, 24, 24)), x, 2, method="saliency").evidence
+    order, curve = found.map.flatten().argsort(descending=True), []
+    for step in range(17):
+        deleted = x.clone().flatten(1)
+        deleted[:, order[: 36 * step]] = 0.5
+        curve.append(module(deleted.view(1, *x.shape)).softmax(1)[0, 2].item())
+    assert found.deletion == pytest.approx((sum(curve) - (curve[0] + curve[-1]) / 2) / 16, rel=1e-4)
+    assert found.deletion < 0.5
