@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import soundfile
 import torch
+from PIL import Image
 
 import cnnviz as viz
 from cnnviz.io.pixels import to_picture
@@ -21,6 +22,18 @@ SHOWN = {
 }
 
 
+def assert_is_a_picture(path):
+    """More than captions on white: a good part of it is not ground, and that has some range."""
+    levels = np.asarray(Image.open(path).convert("RGB"), float).mean(2)
+    drawn = levels[levels < 245]
+    assert drawn.size > 0.02 * levels.size and drawn.std() > 10, path
+
+
+@pytest.mark.parametrize("name", sorted(SHOWN))
+def test_each_picture_that_a_page_shows_is_one(name):
+    assert_is_a_picture(GALLERY / name)
+
+
 @pytest.fixture
 def run(monkeypatch):
     def run(script, *arguments):
@@ -28,6 +41,10 @@ def run(monkeypatch):
         monkeypatch.setattr(sys, "argv", [script, *arguments])
         runpy.run_path(str(GALLERY / script), run_name="__main__")
         made = [path for path in Path("out").rglob("*") if path.suffix in (".png", ".jpg", ".webp")]
+        for path in made:
+            shown = GALLERY / path.relative_to("out")
+            assert_is_a_picture(path)
+            assert not shown.exists() or Image.open(path).format == Image.open(shown).format
         return {path.relative_to("out").as_posix() for path in made}
 
     return run
@@ -39,7 +56,8 @@ def run(monkeypatch):
 def test_picture_scripts(run, script, inputs):
     to_picture(torch.rand(3, 100, 100)).save("p.png")
     paths = [{"p": "p.png", "f": "."}[letter] for letter in inputs]
-    assert set() < run(script, *paths, "--small", "-o", "out") <= SHOWN
+    promised = set(re.findall(r'gallery / "(.*?)"', (GALLERY / script).read_text()))
+    assert set() < promised <= run(script, *paths, "--small", "-o", "out") <= SHOWN
 
 
 def test_the_textbook_case(run):

@@ -11,6 +11,7 @@ import click
 
 import cnnviz as viz
 from cnnviz.errors import Notice, shape_text
+from cnnviz_cli.allocator import keep_freed_memory
 
 Options = dict[str, Any]
 
@@ -36,6 +37,7 @@ def load_model(options: Options) -> "viz.Model":
     arguments["output"] = options.pop("model_output")
     with own_stdout():
         model = viz.load(options.pop("model"), **given(arguments))
+    keep_freed_memory()  # Not before, or what loading used for a moment would stay.
     if model.is_untrained:
         say(f"{model.name} is untrained: its weights are random. Give --weights.")
     return model

@@ -174,7 +174,7 @@ def working(
     After a brief one, handing memory back would cost the next call more than its own work.
     """
     try:
-        with isolated(device, seed), _recycling_memory():
+        with isolated(device, seed):
             yield
     finally:
         if not is_brief:
@@ -234,28 +234,7 @@ def _turn_off_tf32(undo: ExitStack) -> None:
         each.fp32_precision = "ieee"
 
 
-@contextmanager
-def _recycling_memory() -> Iterator[None]:
-    """Has glibc keep freed memory for the next step.
-
-    By default it hands large blocks back to the kernel, and every step pays to fault them in
-    again. Afterwards the limits are the ones that glibc settles on by itself under such a load.
-    """
-    trim_threshold, mmap_threshold = -1, -3
-    _glibc("mallopt", trim_threshold, 2**31 - 1)
-    _glibc("mallopt", mmap_threshold, 128 << 20)
-    try:
-        yield
-    finally:
-        _glibc("mallopt", trim_threshold, 64 << 20)
-        _glibc("mallopt", mmap_threshold, 32 << 20)
-
-
 def release_memory() -> None:
-    """Hands back what glibc has been keeping, for when the sizes of things change."""
-    _glibc("malloc_trim", 0)
-
-
-def _glibc(function: str, *args: int) -> None:
+    """Hands freed memory back to the system, for when the sizes of things change."""
     if platform.libc_ver()[0] == "glibc":
-        getattr(ctypes.CDLL(None), function)(*args)
+        ctypes.CDLL(None).malloc_trim(0)

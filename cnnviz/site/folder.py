@@ -45,7 +45,7 @@ class AtlasFolder:
         stored = self.settings() if manifest.exists() else {}
         if new_data:
             stored.pop("data", None)
-        wanted = json.loads(json.dumps(settings))
+        wanted = writing.as_json(settings)
         keys = [
             key
             for key in stored | wanted

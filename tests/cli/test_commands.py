@@ -1,11 +1,14 @@
+import ctypes
 import dataclasses
 import json
+import re
 import resource
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -28,7 +31,7 @@ def test_help_imports_no_torch_and_shows_examples():
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )
-    assert done.stdout.count("Example") == 1 + len(cnnviz.commands)
+    assert len(re.findall(r"Examples?:\n +cnnviz", done.stdout)) == 1 + len(cnnviz.commands)
 
 
 def test_every_command_and_constraint_is_on_both_sides():
@@ -205,3 +208,14 @@ def test_the_shell_completes_options(cli, monkeypatch):
     for name, value in asked.items():
         monkeypatch.setenv(name, value)
     assert cli("")[1].split() == ["plain,--trust"]
+
+
+def test_only_the_command_line_tunes_the_allocator(cli, monkeypatch):
+    libc = mock.Mock()
+    monkeypatch.setattr("platform.libc_ver", lambda: ("glibc", "2"))
+    model, load = viz.load("digits"), ctypes.CDLL
+    monkeypatch.setattr(ctypes, "CDLL", lambda name, **how: load(name, **how) if name else libc)
+    viz.maximize(model, viz.Class(0), steps=2)
+    assert not libc.mallopt.called
+    cli("maximize -m digits --class 0 --steps 2")
+    assert libc.mallopt.called

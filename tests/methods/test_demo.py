@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -8,7 +9,7 @@ import cnnviz as viz
 import strangers
 from cnnviz.domains.image import mnist
 from cnnviz.methods.demo import CLASS_STEPS
-from nets import SHARED, needs_shared
+from nets import SHARED, needs_shared, output_of
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +24,11 @@ def drawn():
 def test_the_demo_says_where_its_five_figures_are(cli):
     status, out, _ = cli("demo -o figures")
     assert status == 0 and [Path(line).name[0] for line in out.split()] == list("12345")
-    assert all(Image.open(line).width > 500 for line in out.split())
+    for line, cells in zip(out.split(), (50, 100, 10, 10, 10), strict=True):
+        # The figure's ground is white, so what is dark is the pictures, and text.
+        levels = torch.tensor(np.array(Image.open(line).convert("L")))
+        dark = (levels < 128).sum() / (cells * 112**2)
+        assert 0.3 < dark < 0.97, "the pictures are neither missing nor empty"
 
 
 def test_noise_is_called_a_digit_and_l1_leaves_strokes(drawn):
@@ -35,8 +40,12 @@ def test_noise_is_called_a_digit_and_l1_leaves_strokes(drawn):
 
 def test_no_living_unit_is_left_blank():
     result = viz.maximize(viz.load("digits"), viz.Neuron("relu3", range(30)))
-    for x, status in zip(result.inputs, result.status, strict=True):
-        assert status == "dead" or x.max() - x.min() > 0.5
+    model = viz.load("digits")
+    digits = viz.maximize(model, viz.Class(), quality="draft").inputs
+    fires = output_of(model.module, "relu3", model.space.encode(digits))[:, :30].amax(0) > 0
+    is_alive = torch.tensor([status == "ok" for status in result.status])
+    assert fires.sum() > 15 and is_alive[fires].all()
+    assert all(x.max() - x.min() > 0.5 for x in result.inputs[is_alive])
 
 
 @needs_shared

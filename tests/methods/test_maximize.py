@@ -1,3 +1,6 @@
+import json
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -161,3 +164,84 @@ def test_labels_do_not_change_a_picture(options):
 def test_labels_do_not_change_what_fools_a_model():
     named, bare = (viz.fool(small_model(labels=each), 1, steps=4) for each in (list("abcd"), None))
     assert torch.equal(named.inputs, bare.inputs)
+
+
+def test_a_function_is_tried_at_the_size_and_in_the_batch_that_it_will_get():
+    target, shapes = torch.rand(3, 3, 40, 40), set()
+
+    def match(activations):
+        shapes.add(activations["conv2"].shape)
+        return -(activations.input - target).square().sum((1, 2, 3))
+
+    result = viz.maximize(small_model(), viz.Custom(match, count=3), size=40, raw=True)
+    assert shapes == {(3, 12, 20, 20)} and (result.inputs - target).abs().mean() < 0.01
+
+
+def test_a_function_beside_a_neuron_sees_the_whole_input():
+    sizes = set()
+
+    def cost(x):
+        sizes.add(x.shape[2:])
+        return x.mean((1, 2, 3))
+
+    viz.maximize(small_model(), viz.Neuron("conv2", 0) - (lambda a: cost(a.input)), steps=2)
+    viz.maximize(small_model(), viz.Neuron("conv2", 0), regularizers=[cost], steps=2)
+    assert sizes == {(24, 24)}
+
+
+@pytest.mark.parametrize(
+    "edit", [{"quality": "draft"}, {"l1": 0.5}, {"minimize": True}, {"objective": viz.Class(2)}]
+)
+def test_an_edited_maximizer_does_what_it_records(edit):
+    options = {"objective": viz.Class(1), "quality": "best", "steps": 4}
+    edited = viz.Maximizer(small_model(), **options)
+    under_way, before = edited.run(), edited()
+    for name, value in edit.items():
+        setattr(edited, name, value)
+    after, fresh = edited(), viz.maximize(small_model(), **options | edit)
+    assert torch.equal(after.inputs, fresh.inputs) and after.settings == fresh.settings
+    assert under_way.finish().settings == before.settings
+    with pytest.raises(viz.Error, match="Nearest: steps"):
+        edited.stpes = 3
+
+
+def test_numpy_scalars_serve_as_options():
+    model, photo = small_model(), torch.rand(3, 40, 40)
+    number, count, switch = np.float32(0.5), np.int64(2), np.True_
+    results = [
+        viz.maximize(
+            model, viz.Class(count), steps=count, diverse=count, minimize=switch, l1=number
+        ),
+        viz.maximize(
+            model, viz.Class(0), steps=2, constraints=viz.Constraints(l1=number), seed=count
+        ),
+        viz.dream(model, photo, steps=count, strength=number, layer={"relu2": number}, zoom=count),
+        viz.style(model, photo, viz.Painting(photo, number), steps=count, normalize=switch),
+        viz.fool(model, count, steps=count, epsilon=number, confidence=number, seed=count),
+        viz.exemplars(model, [photo], viz.Class(0), count=count, steps=count, seed=count),
+        viz.attribute(model, photo, count, seed=count, method="saliency"),
+    ]
+    for each in results:
+        assert json.loads((each.save("out") / "results.json").read_text())["results"]
+        assert each.save("out.png", columns=count, dpi=np.float32(100)).exists()
+    assert viz.atlas(model, "site", layers="conv1", filters=0, steps=count, seed=count).drawn == 1
+
+
+def test_a_class_may_be_read_at_another_layer():
+    module = chain(**dict(small_cnn().named_children()), extra=nn.Linear(4, 2))
+    model, unit, x = viz.Model(module, (3, 24, 24)), viz.Class(3, layer="fc"), torch.rand(3, 24, 24)
+    (found,) = viz.attribute(model, x, unit).evidence
+    assert found.score == pytest.approx(output_of(module, "fc", x[None])[0, 3].item(), abs=1e-6)
+    assert 0 < found.deletion < 1
+    fooled = viz.fool(model, unit, steps=20)
+    expected = output_of(module, "fc", fooled.inputs).softmax(1)[:, 3]
+    torch.testing.assert_close(fooled.confidences, expected)
+
+
+@pytest.mark.parametrize("mistake", [{"steps": 0}, {"quality": "good"}, {"precision": "fp8"}])
+def test_exemplars_names_a_mistake_before_it_reads_anything(mistake):
+    read = []
+    data = (read.append(n) or torch.rand(3, 24, 24) for n in range(3))
+    with pytest.raises(viz.Error, match=next(iter(mistake))):
+        viz.exemplars(small_model(), data, viz.Class(0), **mistake)
+    assert not read

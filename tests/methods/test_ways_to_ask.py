@@ -8,7 +8,6 @@ from torch import nn
 
 import cnnviz as viz
 from cnnviz.io.pixels import to_picture
-from cnnviz.objectives.priors import profile
 from nets import chain, output_of, small_cnn, small_model, template_model
 
 
@@ -35,8 +34,9 @@ def test_diverse_pictures_differ_more_than_seeds_do():
     model, unit = viz.Model(module, (3, 24, 24)), viz.Filter("relu2", [3, 7])
 
     def likeness(inputs):
-        first, second = profile(output_of(module, "relu2", inputs))
-        return first @ second
+        """Of their colours and their spectra, which the optimizer never sees."""
+        spectra = torch.fft.rfft2(inputs - 0.5).abs().flatten(1)
+        return torch.corrcoef(spectra)[0, 1]
 
     diverse = viz.maximize(model, unit, diverse=2, steps=60)
     seeds = [viz.maximize(model, unit, seed=seed, steps=60).inputs for seed in (0, 1)]
@@ -140,3 +140,19 @@ def test_minimize_lowers_a_function_of_the_input_and_leaves_the_dead_dead():
     assert viz.maximize(viz.Model(module, (3, 8, 8)), viz.Filter("relu"), **options).status == [
         "dead"
     ]
+
+
+@pytest.mark.parametrize("minimize", [False, True])
+@pytest.mark.parametrize("by_blend", [False, True])
+def test_a_blends_penalty_is_a_cost_and_no_part_of_its_score(minimize, by_blend):
+    module, options = small_cnn(), {"minimize": minimize, "raw": True, "steps": 60}
+    model, penalty = viz.Model(module, (3, 24, 24)), 10 * viz.L2()
+    if by_blend:
+        blend = viz.Blend(viz.Class(1) - penalty, viz.Class(3) - penalty, 3)
+        result = viz.maximize(model, blend, **options)
+    else:
+        result = viz.maximize(model, viz.Class([1, 3]) - penalty, interpolate=3, **options)
+    logits = module(result.inputs)
+    expected = logits[:, 1].lerp(logits[:, 3], torch.tensor([0, 0.5, 1]))
+    torch.testing.assert_close(result.scores, expected)
+    assert (result.inputs - 0.5).abs().max() < 0.05

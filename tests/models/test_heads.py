@@ -80,7 +80,8 @@ def test_a_regressor_gives_its_values_and_is_sure_of_nothing():
     found = viz.activations(model, BOTH)
     assert found.predictions == [("0", pytest.approx(module(BOTH[None]).item()))]
     assert (found.settings["task"], found.settings["measure"]) == ("regression", "value")
-    assert viz.attribute(model, BOTH).evidence[0].deletion < 0.15
+    (found,) = viz.attribute(model, BOTH).evidence
+    assert 0 < found.deletion < 0.15 * found.score
     with pytest.raises(viz.Error, match=r"plain values.*--task binary"):
         viz.fool(model, 0)
 

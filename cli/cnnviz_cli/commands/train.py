@@ -6,6 +6,7 @@ import click
 import cnnviz as viz
 from cnnviz.choices import POOLINGS, TRAINABLE
 from cnnviz_cli import options, saving, session
+from cnnviz_cli.allocator import keep_freed_memory
 
 EXAMPLES = """\b
 Examples:
@@ -45,6 +46,7 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     check_model_suffix(destination.likely)
     check_writable(destination.likely)
     reporter = session.Reporter(quiet)
+    keep_freed_memory()
     try:
         trained = _trained(reporter, session.given(chosen))
     except viz.Interrupted as interruption:
