@@ -38,7 +38,7 @@ TUNED_ON = {
 }
 CLASSES = random.Random(0).sample(sorted(set(range(1000)) - TUNED_ON), 24)
 
-VIEWS = {"crop": 0, "flip": False, "tint": 0, "noise": 0}
+VIEWS = {"crop": 0, "padding": "baseline", "flip": False, "tint": 0, "noise": 0}
 GUIDANCE = {"coarse": 0, "shortcuts": 0, "focus": 0, "statistics": 0}
 CLASSIC = {**VIEWS, **GUIDANCE, "tv": 0, "steps": 120}
 ABLATIONS = {

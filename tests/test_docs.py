@@ -4,15 +4,19 @@ import doctest
 import inspect
 import re
 import runpy
+import shlex
+import shutil
 import sys
 import types
 from pathlib import Path
 
 import pytest
 import torch
+from PIL import Image
 
 import cnnviz as viz
 from cnnviz.options import described
+from nets import SHARED, needs_shared
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted(ROOT.glob("docs/*.md"))
@@ -76,3 +80,13 @@ def test_help_shows_every_argument_with_the_default_that_it_has(name):
 def test_every_constraint_is_a_keyword():
     keywords = inspect.signature(viz.maximize).parameters
     assert {*vars(viz.Constraints()), *vars(viz.Guidance())} <= keywords.keys()
+
+
+@needs_shared
+def test_the_tutorials_commands_draw_the_pictures_that_it_shows(cli):
+    shutil.copy(SHARED / "mnist/t10k-images-idx3-ubyte.gz", ".")
+    text = (ROOT / "docs/tutorial.md").read_text()
+    for line in re.findall(r"^cnnviz (?!atlas)(.*)", text, re.MULTILINE):
+        assert cli("", *shlex.split(line))[0] == 0
+    for name in re.findall(r"\(tutorial/(.*?)\)", text):
+        assert Image.open(name).size == Image.open(ROOT / "docs/tutorial" / name).size

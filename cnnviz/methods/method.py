@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from cnnviz.errors import nearest, require, require_within
-from cnnviz.methods.constraints import NOT_FOR_MODULES, Constraints, Regularizer
+from cnnviz.methods.constraints import NOT_FOR_MODULES, PENALTIES, Constraints, Regularizer
 from cnnviz.methods.guidance import Guidance
 from cnnviz.methods.schedule import Overrides
 from cnnviz.models import hardware
@@ -147,7 +147,10 @@ class Method(ABC):
 
     def _chosen(self, kind: type[Chosen], preset: Mapping[str, Any]) -> Chosen:
         """A preset under the user's options."""
-        unfit: tuple[str, ...] = (*NOT_FOR_MODULES, "coarse") if self._overrides.module else ()
+        # A module is a prior in itself, and the preset's penalties would fade all of it at once.
+        unfit: tuple[str, ...] = (
+            (*NOT_FOR_MODULES, *PENALTIES, "coarse") if self._overrides.module else ()
+        )
         unfit += () if self.surrogate else ("shortcuts", "focus")
         kept = {} if self._named.get("raw") else {k: preset[k] for k in preset.keys() - unfit}
         merged = kept | self._named
