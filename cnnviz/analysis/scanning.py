@@ -87,9 +87,9 @@ class Scanner:
         for items, x in stream.batches(extractor.capacity(stream.size), iter(wishes)):
             batch = x.to(extractor.device)
             with torch.no_grad():
-                seen = extractor.exact(batch)
+                seen = Activations(extractor.exact(batch), batch)
             for row, item in enumerate(items):
-                own = Activations({k: v[row, None] for k, v in seen.items()}, batch[row, None])
+                own = seen.sample(row)
                 for unit, sign in wishes[item]:
                     objective, place = self._units[unit]
                     one = objective.select([place], extractor.device)

@@ -55,6 +55,7 @@ def has_text(picture: Image.Image) -> bool:
 
 def remarks(settings: Mapping[str, Any]) -> str:
     """What a figure must say, lest it mislead."""
-    untrained = ["The model is untrained: its weights are random."] * ("untrained" in settings)
+    said = ["The model is untrained: its weights are random."] * ("untrained" in settings)
+    said += ["Each unit is minimized."] * bool(settings.get("minimize"))
     changes = settings.get("prepared")
-    return " ".join(untrained + ([f"Input: {', '.join(changes)}."] if changes else []))
+    return " ".join(said + ([f"Input: {', '.join(changes)}."] if changes else []))

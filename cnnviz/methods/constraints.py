@@ -94,6 +94,9 @@ class Constraints:
             named = ", ".join(name for name in NOT_FOR_MODULES if getattr(self, name))
             require(not named, f"A module as the canvas makes the input itself, without {named}.")
         else:
+            require(
+                isinstance(self.canvas, str), "canvas takes a name or an instance of nn.Module."
+            )
             require_choice("canvas", self.canvas, CANVASES)
         require_choice("padding", self.padding, PADDINGS)
         require_count("blur_every", self.blur_every)

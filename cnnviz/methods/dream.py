@@ -89,7 +89,10 @@ class Dreamer(PhotoMethod):
         )
         asked = [each for each in (self.filters, self.classes, self.guide) if each is not None]
         require(len(asked) <= 1, "Dream of filters, of classes or of a guide, not of several.")
-        require(self.lr is None or self.strength == 1, "strength sets the lr, so give just one.")
+        require(
+            self.strength == 1 or (self.lr is None and self.optimizer is None),
+            "strength sets the learning rate, so it cannot go with lr or an optimizer.",
+        )
         require(not self._overrides.module, "A dream begins at its photo, which a module cannot.")
         require(self.classes is None or self.layer is None, "A class needs no layer.")
         if self.octaves is not None:

@@ -60,7 +60,7 @@ class Fooling(Result):
 
     Example:
         >>> net = viz.load("digits")
-        >>> viz.fool(net, 8).fooled
+        >>> viz.fool(net, 5).fooled
         [True]
     """
 
@@ -172,7 +172,7 @@ def fool(
 
     Example:
         >>> net = viz.load("digits")
-        >>> bool(viz.fool(net, 8, confidence=0.9).confidences > 0.9)
+        >>> bool(viz.fool(net, 5, confidence=0.9).confidences > 0.9)
         True
     """
     model = require_model(model)

@@ -132,6 +132,7 @@ class Inverter(Method):
             FeatureMatch(layer.name, target),
             SampleRNG(self.seed, [layer.name], x.device),
         )
+        name, mark, number = name_of(self.image).partition("#")
         inputs = names_of(image=self.image) | recorded(self._changes)
         return Plan(
             extractor=extractor,
@@ -139,7 +140,7 @@ class Inverter(Method):
             stages=schedule.stages(lambda _: objective),
             rng=rng,
             objective=objective,
-            units=[f"{Path(name_of(self.image)).stem} from {layer.name}"],
+            units=[f"{Path(name).stem}{mark}{number} from {layer.name}"],
             slots=[slot],
             options=self._options("invert") | inputs | vars(constraints) | vars(guidance),
         )

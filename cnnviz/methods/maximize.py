@@ -34,6 +34,7 @@ from cnnviz.objectives.base import Objective, ObjectiveLike
 from cnnviz.objectives.binding import tried
 from cnnviz.objectives.blend import Blend, OneUnit
 from cnnviz.objectives.composite import Stack, as_objective
+from cnnviz.objectives.units import Indices, numbers_in
 from cnnviz.optim.plan import Found
 from cnnviz.optim.run import FRAMES, Plans, Run
 from cnnviz.optim.search import Search
@@ -89,15 +90,15 @@ class Maximizer(Method):
     def planners(self) -> list[Planner]:
         return self._prepared()._planners
 
-    def __call__(self, units: Sequence[int] | None = None) -> Result:
+    def __call__(self, units: Indices = None) -> Result:
         """Draws the units at these places in `self.units`, or all of them."""
         return self.run(units).finish()
 
-    def run(self, units: Sequence[int] | None = None) -> Run[Result]:
+    def run(self, units: Indices = None) -> Run[Result]:
         """The same, as an iterator of steps.
 
         Args:
-            units: Places in `self.units`. By default, all of them.
+            units: Places in `self.units`, or a boolean mask of them. By default, all of them.
 
         Example:
             >>> net = viz.load("digits")
@@ -243,7 +244,7 @@ class Maximizer(Method):
             schedule, fallbacks = self._schedules(
                 objective, bare, crop, extractor, guidance, guides
             )
-            chosen = vars(guidance)
+            chosen = vars(guidance) | ({} if schedule.priors else {"statistics": 0.0})
         # A module may draw several samples of one unit.
         names = list(zip(objective.units(model), objective.streams(model), strict=True))
         names += [(f"{names[0][0]} ({n + 1})", f"{names[0][1]} {n}") for n in numbers[len(names) :]]
@@ -263,7 +264,7 @@ class Maximizer(Method):
             seed=self.seed,
             variants=self._variants,
             compared=guides.compared,
-            options=self._asked_for() | chosen,
+            options=self._asked_for() | _penalties_of(objective, model) | chosen,
         )
 
     @property
@@ -322,6 +323,8 @@ class Maximizer(Method):
             softness=SIDE_BY_SIDE_SOFTNESS if is_object and extractor.concatenates else 1,
             is_object=is_object,
         )
+        if bare.overrides.module:  # It gets no second try, so units that are off are woken now.
+            phases.insert(0, replace(phases[0], share=0.15, softness=0, leak=WAKING_LEAK))
         smallest = scaled(bare.size, 1 - guidance.coarse)
         schedule = replace(
             bare,
@@ -372,8 +375,9 @@ class Maximizer(Method):
             **recorded(self._changes),
         }
 
-    def _started(self, units: Sequence[int] | None) -> Run[Result]:
-        wanted = set(range(len(self._units)) if units is None else map(int, units))
+    def _started(self, units: Indices) -> Run[Result]:
+        count = len(self._units)
+        wanted = set(range(count) if units is None else map(int, numbers_in(units, count)))
         require(
             wanted and 0 <= min(wanted) <= max(wanted) < len(self._units),
             f"Choose among the units 0-{len(self._units) - 1}.",
@@ -415,6 +419,12 @@ class Maximizer(Method):
                 result.problems += stream.problems
                 result.settings |= {f"{name}_read": read} if (read := stream.settings()) else {}
         return result
+
+
+def _penalties_of(objective: Objective, model: Model) -> dict[str, Any]:
+    """Those in the objective, which no caption shows, each with its literal weight."""
+    terms = [(term.units(model)[0], weight) for weight, term in objective.terms if not term.layers]
+    return {"penalties": terms} if terms and objective.layers else {}
 
 
 @documented("maximize")

@@ -148,6 +148,7 @@ class Model:
         inner = dict(unwrapped(self.module).named_modules())
         require(name not in inner, f"{name} gives no output of its own when the model runs.")
         hint = nearest(name, (layer.name for layer in self.layers))
+        hint += " The output is viz.LOGITS." * (name.lower() in ("logits", "output"))
         raise Error(f"{self.name} has no layer {name!r}.{hint} `cnnviz layers` lists them all.")
 
     @property

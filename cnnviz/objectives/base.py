@@ -46,6 +46,11 @@ class Activations(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self.raw)
 
+    def sample(self, row: int) -> "Activations":
+        """Those of one sample, as a batch of one."""
+        raw = {name: output[row, None] for name, output in self.raw.items()}
+        return Activations(raw, self.input[row, None])
+
 
 ScoreFunction = Callable[[Activations], Tensor]
 #: From a batch in 0..1 to its layers' outputs.

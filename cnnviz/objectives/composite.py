@@ -251,7 +251,15 @@ class Custom(Objective):
         return self.count > 1
 
     def score(self, activations: Activations) -> Tensor:
-        return one_per_sample(self.function, self.function(activations), len(activations.input))
+        scores, count = self.function(activations), len(activations.input)
+        if isinstance(scores, Tensor) and scores.ndim == 0 and count > 1:
+            # It is written for one sample, and would mix those of a batch.
+            return torch.cat([self.score(activations.sample(row)) for row in range(count)])
+        if isinstance(scores, Tensor) and scores.numel() == count == len(torch.atleast_1d(scores)):
+            return scores.flatten()
+        got = f"shape {shape_text(scores.shape)}" if isinstance(scores, Tensor) else type(scores)
+        name = _name_of(self.function)
+        raise Error(f"{name} must return a tensor of one score per sample, not {got}.")
 
     def dry_run(self, stand_ins: Callable[[], Activations]) -> "Custom":
         self.score(given := stand_ins())
@@ -273,16 +281,6 @@ def as_objective(given: Any) -> Objective:
         "viz.Direction, a function of the activations, or a list of those.",
     )
     return Custom(given)
-
-
-def one_per_sample(function: object, scores: object, count: int) -> Tensor:
-    """Checks what a user's function returned. A lone number is the mean over the batch."""
-    if isinstance(scores, Tensor) and scores.ndim == 0:
-        return scores.expand(count)
-    if isinstance(scores, Tensor) and scores.numel() == len(scores) == count:
-        return scores.flatten()
-    got = f"shape {shape_text(scores.shape)}" if isinstance(scores, Tensor) else type(scores)
-    raise Error(f"{_name_of(function)} must return a tensor of one score per sample, not {got}.")
 
 
 def _name_of(function: object) -> str:

@@ -353,6 +353,9 @@ class Direction(_OnMap):
         return replace(self, vectors=vectors, pool=model.space.over_positions)
 
     def units(self, model: Model) -> list[str]:
+        return [key + ", cosine" * self.cosine for key in self.streams(model)]
+
+    def streams(self, model: Model) -> list[str]:
         return [f"{self.layer} direction {row}" for row in range(len(self.vectors))]
 
     def select(self, samples: Sequence[int], device: torch.device) -> Self:

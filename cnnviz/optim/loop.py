@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from cnnviz.errors import require, shape_text
 from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.hardware import release_memory
@@ -103,6 +104,11 @@ class _Problem:
     def _score_and_gradient(self, leaf: Tensor) -> tuple[Tensor, Tensor]:
         read = functools.partial(self._extractor, rules=self._stage.rules)
         inputs = Inputs(leaf, masked := self.masked(leaf), self.augment(masked))
+        if (size := inputs.augmented.shape[2:]) != leaf.shape[2:]:
+            require(
+                self._extractor.takes(size),
+                f"A transform gives a size of {shape_text(size)}, which the model does not take.",
+            )
         scores, gradient = self._stage.objective.score_and_gradient(
             read, inputs, self._balance.gradient
         )

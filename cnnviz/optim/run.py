@@ -191,7 +191,10 @@ class Run(Iterator[Step], Generic[AnyResult]):
     def _result(self, is_hurried: bool) -> AnyResult:
         found, batch = self._found, self._batch
         if batch and (batch.history or not found):
-            found = batch.plan.merged(found, batch.outcomes())
+            outcomes = batch.outcomes()
+            for each in outcomes if len(batch.history) < batch.plan.steps else ():
+                each.details["steps_taken"] = len(batch.history)
+            found = batch.plan.merged(found, outcomes)
         copies = {
             slot: replace(found[slot], details=dict(found[slot].details)) for slot in sorted(found)
         }

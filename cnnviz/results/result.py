@@ -24,7 +24,10 @@ if TYPE_CHECKING:
 CAPTION_LINES = {
     "image": "{image}",
     "method": "{method}",
-    "source": "{kind}: {source}",
+    "kind": "{kind}",
+    "source": "{source}",
+    "deletion": "deletion {deletion:.3g}",
+    "confidence": "confidence {confidence:.3f}",
     "stones": "stones: {stones}",
     "round_trip": "{round_trip:.0%} survives as sound",
     "survives": "{survives:.0%} survives",

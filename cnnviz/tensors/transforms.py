@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cnnviz.errors import require
 from cnnviz.tensors.rng import SampleRNG
 
 Transform = Callable[[Tensor], Tensor]
@@ -29,7 +30,11 @@ def composed(
 
     def in_turn(transforms: Sequence[Transform], x: Tensor) -> Tensor:
         for transform in transforms:
-            x = transform(x)
+            before, x = x.shape, transform(x)
+            require(
+                isinstance(x, Tensor) and x.ndim == len(before) and x.shape[:2] == before[:2],
+                "A transform must return a batch with the samples and channels that it was given.",
+            )
         return x
 
     draws = [each.draws(shape, rng, steps) for each in augmentations]

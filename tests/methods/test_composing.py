@@ -281,3 +281,38 @@ def test_the_command_line_has_them_too(cli):
     index = json.loads(Path("out/results.json").read_text())
     assert (index["settings"]["lr"], index["settings"]["surrogate"]) == (0.05, False)
     assert 0 < index["results"][0]["score"] <= 1
+
+
+def test_a_function_of_one_sample_is_called_for_each():
+    model, data = small_model(), torch.rand(5, 3, 24, 24)
+    alone = viz.scan(model, data, lambda a: a["conv2"][0, 3].mean(), keep_scores=True)
+    batched = viz.scan(model, data, viz.Filter("conv2", 3), keep_scores=True)
+    torch.testing.assert_close(alone.scores, batched.scores)
+
+
+def test_a_maximizer_takes_one_place_or_a_mask():
+    maximizer = viz.Maximizer(small_model(), viz.Class(), steps=2)
+    assert maximizer(np.arange(4) > 1).units == ["class 2", "class 3"]
+    assert maximizer(1).units == ["class 1"]
+
+
+def test_a_module_wakes_a_unit_that_is_off():
+    module = nn.Sequential(nn.Conv2d(1, 1, 3), nn.ReLU())
+    module[0].weight.data.fill_(1)
+    module[0].bias.data.fill_(-5)
+    result = viz.maximize(viz.Model(module, (1, 8, 8)), viz.Filter("1"), canvas=Logits(1, 8, 8))
+    assert result.scores_before == 0 and result.scores > 1
+
+
+@pytest.mark.parametrize("transform", [lambda x: None, lambda x: x[0], lambda x: x[..., 2:]])
+def test_a_transform_that_breaks_the_batch_is_named(transform):
+    with pytest.raises(viz.Error, match="A transform"):
+        linear(transforms=[transform])
+
+
+def test_the_record_holds_what_no_caption_shows():
+    run = viz.Maximizer(small_model(), viz.Class(0) - 0.1 * viz.L1(), steps=9).run()
+    next(run)
+    index = json.loads((run.result().save("out") / "results.json").read_text())
+    assert index["settings"]["penalties"] == [["L1", -0.1]]
+    assert index["results"][0]["steps_taken"] == 1

@@ -7,7 +7,7 @@ from cnnviz_cli import options, parsing, saving, session
 
 EXAMPLES = """\b
 Examples:
-  cnnviz fool -m digits --class 8
+  cnnviz fool -m digits --class 5
   cnnviz fool cat.jpg -m resnet50 --class toaster --epsilon 4/255 -o toaster.png
 """
 
