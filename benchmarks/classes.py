@@ -9,10 +9,13 @@ from PIL import Image
 import cnnviz as viz
 from cnnviz.drawing.sheets import grid
 from harness import OUT, draw_with_peer, table
-from judge import Judge
+from judge import Judge, Siglip
 
 RESNET, VGG, INCEPTION = "resnet50.a1_in1k", "vgg16.tv_in1k", "inception_v3.tv_in1k"
-TRANSFORMER = "vit_base_patch16_224.augreg2_in21k_ft_in1k"
+ARCHITECTURES = (
+    *(RESNET, "efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in1k"),
+    *("densenet121.ra_in1k", VGG, INCEPTION, "google/vit-base-patch16-224"),
+)
 CNNS = (VGG, INCEPTION, "resnet18.a1_in1k", RESNET)
 
 TUNED_ON = {
@@ -48,9 +51,9 @@ ABLATIONS = {
     "none of these, nor tv": CLASSIC,
     "phase canvas": {"canvas": "phase"},
 }
-HEADER = ["Model", "Tool", "Classes", "Seconds each", "Named by CNNs", "Named by ViT-B/16"]
+HEADER = ["Model", "Tool", "Classes", "Seconds each", "Named by CNNs", "Named by SigLIP"]
 
-judge = functools.cache(Judge)
+judge, siglip = functools.cache(Judge), functools.cache(Siglip)
 
 
 def draw(tool, model, classes, **options):
@@ -70,13 +73,13 @@ def draw(tool, model, classes, **options):
 
 def judged(tool, model, classes, seconds):
     paths = {index: OUT / "classes" / model / tool / f"{index}.png" for index in classes}
-    judges = [*[name for name in CNNS if name != model][:3], TRANSFORMER]
-    votes = {i: [judge(name).names(path) == i for name in judges] for i, path in paths.items()}
-    by_cnns, by_vit = (
+    judges = [*map(judge, [name for name in CNNS if name != model][:3]), siglip()]
+    votes = {i: [each.names(path) == i for each in judges] for i, path in paths.items()}
+    by_cnns, by_siglip = (
         sum(sum(each[:3]) for each in votes.values()),
         sum(v[3] for v in votes.values()),
     )
-    shares = (f"{by_cnns / 3 / len(classes):.0%}", f"{by_vit / len(classes):.0%}")
+    shares = (f"{by_cnns / 3 / len(classes):.0%}", f"{by_siglip / len(classes):.0%}")
     name = viz.load(RESNET).class_name
     cells = [
         (Image.open(path).resize((224, 224)), f"{name(i)}\n{tool}: {sum(votes[i])} of 4")
@@ -97,6 +100,12 @@ def compare(_data):
     for model in (VGG, INCEPTION):
         runs += [draw("cnnviz", model, CLASSES[:6]), draw("classic", model, CLASSES[:6], **CLASSIC)]
     return report("classes", runs)
+
+
+def compare_architectures(_data):
+    return report(
+        "architectures", [draw("cnnviz", each, CLASSES[:12]) for each in ARCHITECTURES], 12
+    )
 
 
 def compare_maco(_data):

@@ -49,5 +49,5 @@ def measure(data):
             fewest = min(read_by(reader, pictures) for pictures in drawn)
             rows.append([name, step, f"{mean(map(likeness, drawn)):.2f}", f"{fewest} of 10"])
     demo = whole_process(*CNNVIZ, "demo", "-q", "-o", "demo")
-    header = ["Extractor", "Constraints", "Correlation", "Read by the other network, worst seed"]
+    header = ["Network", "Constraints", "Correlation", "Read by the other network, worst seed"]
     return f"{table(header, rows)}\n\n`cnnviz demo` takes {demo.seconds:.1f} s as a whole process."

@@ -37,5 +37,5 @@ def measure(data):
             rows.append([*trained, f"`{layer}`", f"{wins} of {len(living)}", f"{each:.2f}", sound])
             result.grid().save(OUT / f"{kind}-{layer}.png")
             trained = [""] * 3
-    header = ["Extractor", "Held out", "Seconds to train", "Layer", "Match the best real input"]
+    header = ["Network", "Held out", "Seconds to train", "Layer", "Match the best real input"]
     return table([*header, "Seconds a filter", "Survives as sound"], rows)

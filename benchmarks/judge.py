@@ -4,11 +4,15 @@ import numpy as np
 import timm
 import torch
 from PIL import Image
+from timm.data import ImageNetInfo
 from torch.nn.functional import adaptive_avg_pool2d
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.functional import affine, normalize, to_tensor
 
+from harness import OUT
+
 VIEWS = 32
+CAPTIONS = OUT / "siglip-captions.pt"
 
 
 def read(path):
@@ -60,6 +64,30 @@ class Judge:
         ]
         batches = torch.stack(seen).split(4)
         return torch.cat([self.output(layer, batch)[:, unit] for batch in batches]).mean().item()
+
+
+class Siglip:
+    """Zero-shot, among "a photo of a NAME." for ImageNet's 1,000 classes."""
+
+    NAME = "google/siglip-base-patch16-224"
+
+    def __init__(self):
+        from transformers import AutoModel, AutoTokenizer
+
+        self.model = AutoModel.from_pretrained(self.NAME).eval().requires_grad_(False)
+        if not CAPTIONS.exists():
+            names = (each.split(",")[0] for each in ImageNetInfo().label_descriptions(True))
+            texts = [f"a photo of a {name}." for name in names]
+            tokenizer = AutoTokenizer.from_pretrained(self.NAME)
+            tokens = tokenizer(texts, padding="max_length", max_length=64, return_tensors="pt")
+            parts = [self.model.text_model(ids).pooler_output for ids in tokens.input_ids.split(50)]
+            torch.save(torch.cat(parts), CAPTIONS)
+        self.captions = torch.nn.functional.normalize(torch.load(CAPTIONS))
+
+    def names(self, path):
+        picture = Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
+        embedding = self.model.vision_model(2 * to_tensor(picture)[None] - 1).pooler_output
+        return (embedding @ self.captions.T).argmax().item()
 
 
 def share_at_extremes(path):

@@ -18,6 +18,7 @@ from harness import OUT, hardware
 SUITES = {
     "filters": filters.compare,
     "classes": classes.compare,
+    "architectures": classes.compare_architectures,
     "maco": classes.compare_maco,
     "ablation": classes.ablate,
     "digits": digits.measure,

@@ -11,6 +11,7 @@ from cnnviz.errors import require, require_count
 from cnnviz.io.colour import with_palette
 from cnnviz.io.reading import PictureLike, names_of
 from cnnviz.methods.photos import Layers, PhotoMethod, PhotoPlan, layer_weights, photo_options_of
+from cnnviz.methods.presets import rules_for
 from cnnviz.methods.schedule import Phase, pyramid, steps_for
 from cnnviz.models import trunk
 from cnnviz.models.layers import LOGITS
@@ -145,8 +146,10 @@ class Dreamer(PhotoMethod):
         start = self._greyed(self._pixels(photo.picture))
         objective = self._objective(resized(start, self._glance_size(photo.size)))
 
+        rules = rules_for(self._extractor, is_object=self.classes is not None)
+
         def plan(x: Tensor, count: int) -> PhotoPlan:
-            schedule = self._schedule(photo.size, count, phases)
+            schedule = replace(self._schedule(photo.size, count, phases), rules=rules)
             stages = schedule.stages(lambda size: replace(objective, pixels=math.prod(size)))
             made = self._plan(
                 photo, stages, x, x, self._weights_of(self._mask, photo.size), options

@@ -27,9 +27,10 @@ from cnnviz.methods.planner import Planner
 from cnnviz.methods.schedule import Phase, Schedule, steps_for
 from cnnviz.methods.starts import Start, sources_in
 from cnnviz.models import hardware
-from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
 from cnnviz.models.extractor import Extractor
 from cnnviz.models.model import Model
+from cnnviz.models.ops import SIGMOIDS
 from cnnviz.objectives.base import Objective, ObjectiveLike
 from cnnviz.objectives.binding import tried
 from cnnviz.objectives.blend import Blend, OneUnit
@@ -45,6 +46,8 @@ from cnnviz.tensors.sizing import resolve_size, scaled
 MOST_EXAMPLES, MOST_VARIANTS, LONGEST_ROW = 48, 100, 10
 TRIAL_STEPS = 6
 LIKE_WEIGHT = 1.0
+# Nothing else then keeps a picture from turning gaudy.
+CONTRAST_WITHOUT_STATISTICS = 0.95
 WAKING_LEAK, SEARCH_SOFTNESS = 0.25, 0.4
 # With no identity path from end to end, the gradient is far noisier.
 SIDE_BY_SIDE_SOFTNESS = 1.5
@@ -230,9 +233,14 @@ class Maximizer(Method):
         )
         if not extractor.backend.knows_graph:
             guidance = replace(guidance, shortcuts=0.0, focus=0.0)
+        if "coarse" not in self._named and not extractor.ops.isdisjoint(SIGMOIDS):
+            guidance = replace(guidance, coarse=min(guidance.coarse, presets.COARSE_WITH_GATES))
         is_object = objective.subject(model) == "whole" and self.accentuate is None
         by_quality = presets.steps_by_quality(
-            model, layers, is_object=is_object, is_multi_scale=bool(guidance.coarse)
+            model,
+            layers,
+            is_object=is_object,
+            is_multi_scale=bool(guidance.coarse) and not presets.has_attention(extractor),
         )
         steps = steps_for(self.quality, self.steps, by_quality)
         bare = Schedule(
@@ -308,36 +316,39 @@ class Maximizer(Method):
             phases = [*(replace(phase, leak=WAKING_LEAK) for phase in early), last]
             return replace(bare, constraints=constraints, phases=phases)
 
-        subject, rules = (
-            objective.subject(self._model),
-            BackwardRules(straight_through=self.minimize),
+        subject = objective.subject(self._model)
+        is_object = subject == "whole" and guidance != Guidance()
+        bare = replace(
+            bare, rules=BackwardRules(straight_through=self.minimize), examples=self._examples
         )
-        bare = replace(bare, rules=rules, examples=self._examples)
+        priors = guides.priors(extractor, guidance.statistics, self._examples)
         # Where the user has weighed penalties of their own, the preset's would empty the picture.
         usual = preset(subject, has_penalties=not objective.has_penalties)
+        if is_object and not priors and "contrast" in usual:
+            usual["contrast"] = min(usual["contrast"], CONTRAST_WITHOUT_STATISTICS)
         constraints = self._chosen(Constraints, usual)
-        is_object = subject == "whole" and guidance != Guidance()
-        phases = presets.phases_for(
-            usual.get("canvas", "pixel") if bare.overrides.module else constraints.canvas,
-            guidance.coarse,
-            softness=SIDE_BY_SIDE_SOFTNESS if is_object and extractor.concatenates else 1,
-            is_object=is_object,
-        )
+        canvas = usual.get("canvas", "pixel") if bare.overrides.module else constraints.canvas
+        softness = SIDE_BY_SIDE_SOFTNESS if is_object and extractor.is_side_by_side else 1
+        phases = presets.phases_for(canvas, guidance.coarse, softness=softness, is_object=is_object)
         if bare.overrides.module:  # It gets no second try, so units that are off are woken now.
             phases.insert(0, replace(phases[0], share=0.15, softness=0, leak=WAKING_LEAK))
+        is_soft = any(phase.softness for phase in phases)
+        rules = replace(
+            presets.rules_for(extractor, is_object=is_object) if is_soft else TRUE_GRADIENT,
+            shortcuts=guidance.shortcuts,
+            focus=guidance.focus,
+            focus_layer=guides.last_map,
+            straight_through=self.minimize,
+        )
         smallest = scaled(bare.size, 1 - guidance.coarse)
+        enlarges = not (self._may_shrink(objective) and extractor.takes(smallest))
         schedule = replace(
             bare,
             phases=phases,
             constraints=constraints,
-            rules=replace(
-                rules,
-                shortcuts=guidance.shortcuts,
-                focus=guidance.focus,
-                focus_layer=guides.last_map,
-            ),
-            priors=guides.priors(extractor, guidance.statistics, self._examples),
-            enlarges=not (self._may_shrink(objective) and extractor.takes(smallest)),
+            rules=rules,
+            priors=priors,
+            enlarges=enlarges,
         )
         presets_left = {"gentle": preset("texture", has_penalties=False), "raw": {}}
         return schedule, {

@@ -9,8 +9,11 @@ from cnnviz.domains.discrete import Discrete
 from cnnviz.domains.space import Subject
 from cnnviz.methods.schedule import Phase
 from cnnviz.models import trunk
-from cnnviz.models.layers import Layer
+from cnnviz.models.backward_rules import BackwardRules
+from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import LOGITS, Layer
 from cnnviz.models.model import Model
+from cnnviz.models.ops import FUSED_ATTENTIONS, PRODUCTS, SIGMOIDS
 from cnnviz.optim.optimizers import RMSprop
 
 STEPS = {"draft": 24, "standard": 120, "best": 400}
@@ -23,6 +26,11 @@ SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500
 # The photo has its own composition, colours and statistics, and should stay in sight.
 ACCENTUATING = {"contrast": 0.5, "focus": 0.0, "statistics": 0.0, "tint": 0.0, "tv": 0.0}
 FOCUS_WITHOUT_POOLING = 0.8
+HOLD, CLIP, CENTRING = 0.5, 2.0, 0.75
+# Squeeze-excite gates pool over the whole map, and are misled by a far smaller one.
+COARSE_WITH_GATES = 0.4
+# With fewer, the mean over the classes would show each of them.
+FEWEST_CLASSES_TO_CENTRE = 100
 
 #: Each phase comes with its coarseness: from 1 at the smallest size to 0 at the full one.
 Phases = Sequence[tuple[float, Phase]]
@@ -73,6 +81,26 @@ def preset_for(
     reach = round(min(1.0, max(0.4, math.log(_widest_field(layers), 50))), 2)
     preset["falloff"] = preset.get("falloff", 1.0) * reach
     return preset | ACCENTUATING if accentuates else preset
+
+
+def has_attention(extractor: Extractor) -> bool:
+    ops = extractor.ops
+    return not ops.isdisjoint(FUSED_ATTENTIONS) or (
+        "softmax" in ops and not ops.isdisjoint(PRODUCTS)
+    )
+
+
+def rules_for(extractor: Extractor, *, is_object: bool) -> BackwardRules:
+    """Those that the calls in the network need, besides each phase's softness."""
+    ops, model = extractor.ops, extractor.model
+    rescales = not ops.isdisjoint({"layer_norm", *SIGMOIDS})
+    head = model.head if is_object and LOGITS in extractor.layers else None
+    has_many = head and head.task == "multiclass" and len(head.labels) >= FEWEST_CLASSES_TO_CENTRE
+    return BackwardRules(
+        hold=HOLD * rescales,
+        clip=CLIP * has_attention(extractor),
+        centring=CENTRING * bool(has_many),
+    )
 
 
 def steps_by_quality(

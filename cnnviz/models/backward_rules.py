@@ -7,17 +7,30 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cnnviz.models.graph.tracing import Node, depths_of
-from cnnviz.models.ops import JOINS
+from cnnviz.models.graph.tracing import Node, Trace, depths_of
+from cnnviz.models.layers import ancestors_of
+from cnnviz.models.ops import CONCATENATIONS, JOINS
+from cnnviz.tensors.magnitudes import magnitude
+from cnnviz.tensors.resampling import blurred
 
 USUAL_BRANCHES = 20
+CLIP_BLUR = 1.5
 
 
 @dataclass(frozen=True)
 class BackwardRules:
-    #: How ReLUs pass the gradient back: see `surrogate_gradients`.
+    #: Activations pass the gradient back by a ramp, over this many of their channel's deviations.
     softness: float = 0.0
+    #: The share that passes even an activation that is firmly off, to wake a unit.
     leak: float = 0.0
+    #: How far layer norms' variances, squeeze-excite gates and attention weights are constants.
+    #: Through them the true gradient asks for whatever rescales the rest, which is speckle.
+    hold: float = 0.0
+    #: The input's gradient is softly limited to this many times its median size.
+    clip: float = 0.0
+    #: The share of its mean over the classes that the logits' gradient loses. Softmax ignores what
+    #: all classes share, and following it paints the same ground behind each.
+    centring: float = 0.0
     #: Skip-gradient decay: where branches join, the share of its gradient that the deepest loses.
     #: Short paths carry what networks have in common, and long ones their quirks (Wu et al. 2020).
     shortcuts: float = 0.0
@@ -56,6 +69,39 @@ def branch_depths(nodes: Sequence[Node]) -> dict[Node, float]:
 def weigh_gradient(output: Tensor, weights: Tensor | float) -> None:
     if output.requires_grad:
         output.register_hook(lambda gradient: gradient * weights)
+
+
+def clip_gradient(x: Tensor, limit: float) -> Tensor:
+    """The same values. Transformers send a few patches so much gradient that they burn out."""
+
+    def clipped(gradient: Tensor) -> Tensor:
+        energy = blurred((gradient / magnitude(gradient)).square().mean(1, keepdim=True), CLIP_BLUR)
+        sample = energy.flatten(1)[:, :: energy[0].numel() // 2000 | 1]
+        usual = sample.sort().values[:, sample.shape[1] // 2].view(-1, *[1] * (x.ndim - 1))
+        return gradient * (1 + energy / (limit**2 * usual + 1e-6)).rsqrt()
+
+    x = x.view_as(x)
+    if x.requires_grad:
+        x.register_hook(clipped)
+    return x
+
+
+def centre_gradient(logits: Tensor, share: float) -> None:
+    if logits.requires_grad:
+        logits.register_hook(lambda gradient: gradient - share * gradient.mean(1, keepdim=True))
+
+
+def side_by_side(trace: Trace) -> bool:
+    """Whether branches are concatenated with no identity path among them, as in Inception."""
+    order, ancestors = {node: n for n, node in enumerate(trace.nodes)}, ancestors_of(trace)
+    joins = (
+        [order[e] for e in node.sources] for node in trace.nodes if node.name in CONCATENATIONS
+    )
+    return any(
+        len(places) > 1
+        and not any(ancestors[max(places)] >> each & 1 for each in places if each < max(places))
+        for places in joins
+    )
 
 
 def centre_weights(size: Sequence[int], focus: float, device: torch.device) -> Tensor:

@@ -16,7 +16,10 @@ from cnnviz.models.backends.optimized import GraphBackend
 from cnnviz.models.backward_rules import (
     TRUE_GRADIENT,
     BackwardRules,
+    centre_gradient,
     centre_weights,
+    clip_gradient,
+    side_by_side,
     weigh_gradient,
 )
 from cnnviz.models.graph.fields import provenance_of
@@ -25,7 +28,6 @@ from cnnviz.models.graph.tracing import Node
 from cnnviz.models.hooked import Site
 from cnnviz.models.layers import LOGITS, Layer, tabulate
 from cnnviz.models.model import Model
-from cnnviz.models.ops import CONCATENATIONS
 
 Read = Callable[[Tensor], dict[Site, Tensor]]
 
@@ -59,8 +61,9 @@ class Extractor:
         self._footprint = max((layer.footprint for layer in self.layers.values()), default=0)
         #: For each batch-norm among the layers, its output's mean and spread in training.
         self.stored: dict[str, tuple[Tensor, Tensor]] = {}
-        #: Whether it has branches side by side, as Inception does.
-        self.concatenates = False
+        #: The names of the calls on the way to the layers, and see `side_by_side`.
+        self.ops: frozenset[str] = frozenset()
+        self.is_side_by_side = False
         if precision == "auto" and isinstance(model.space, Discrete):
             precision = "fp32"  # A search keeps or drops each change by its score alone.
         products = max((layer.products for layer in self.layers.values()), default=0)
@@ -81,7 +84,10 @@ class Extractor:
                 self._weigh_positions(outputs, batch, rules)
             return outputs
 
-        return self._run(read, x)
+        activations = self._run(read, clip_gradient(x, rules.clip) if rules.clip else x)
+        if rules.centring:
+            centre_gradient(activations[LOGITS], rules.centring)
+        return activations
 
     def exact(self, x: Tensor) -> dict[str, Tensor]:
         return self._run(self._eager, x)
@@ -205,7 +211,8 @@ class Extractor:
             node = trace.sites[layer.site]
             if layer.is_norm and not node.kwargs.get("training", True) and len(node.inputs) == 1:
                 self.stored[name] = _stored_statistics(node)
-        self.concatenates = any(node.name in CONCATENATIONS for node in trace.nodes)
+        self.ops = frozenset(node.name for node in trace.nodes)
+        self.is_side_by_side = side_by_side(trace)
         if trace.replayable:
             x = self.model.normalized_probe(self._least_batch, size, self.device)
             precisions = dict.fromkeys([wanted, "fp32"])

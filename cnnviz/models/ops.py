@@ -30,6 +30,7 @@ def of_each_rank(*names: str) -> tuple[str, ...]:
 CONVOLUTIONS = of_each_rank("conv")
 MAX_POOLS = of_each_rank("max_pool")
 
+SIGMOIDS = ("sigmoid", "hardsigmoid")
 RELUS = frozenset({"relu", "relu6"})
 #: Activations that are flat over a stretch, where no gradient passes.
 HARD_ACTIVATIONS = RELUS | {"hardtanh", "threshold", "_threshold", "hardswish", "clamp"}

@@ -9,8 +9,6 @@ from torch import Tensor
 
 from cnnviz.errors import Error, first_line, require
 
-TINY = torch.finfo(torch.float32).tiny
-
 
 def gradient_of(scores: Tensor, x: Tensor, *, again: bool = False) -> Tensor:
     with differentiating(scores):
@@ -32,11 +30,3 @@ def differentiating(scores: Tensor | None = None) -> Iterator[None]:
         if not re.search("grad|checkpoint|derivative|backward", str(error)):
             raise
         raise Error(f"{no_gradient} {first_line(error)}") from error
-
-
-def magnitude(values: Tensor) -> Tensor:
-    """Each sample's root mean square, even where the squares would leave float32's range."""
-    flat = values.flatten(1)
-    peak = torch.maximum(flat.amax(1), -flat.amin(1)).clamp(min=TINY)
-    size = peak * (flat / peak[:, None]).square_().mean(1).sqrt()
-    return size.clamp(min=TINY).view(-1, *[1] * (values.ndim - 1))

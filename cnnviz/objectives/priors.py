@@ -9,8 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cnnviz.objectives.base import Activations, Objective
-from cnnviz.objectives.gradients import gradient_of, magnitude
+from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.units import by_position
+from cnnviz.tensors.magnitudes import magnitude
 
 #: A cost, and the size of its gradient as a multiple of the objective's.
 Prior = tuple[float, Objective]

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cnnviz.objectives.gradients import magnitude
 from cnnviz.optim.optimizers import Evaluation, Scaling, Update, UpdateRule, by_first_gradient
+from cnnviz.tensors.magnitudes import magnitude
 from cnnviz.tensors.rng import SampleRNG
 
 FIRST_STEP, LONGEST_STEP = 0.01, 0.1

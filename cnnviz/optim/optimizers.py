@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cnnviz.errors import require
-from cnnviz.objectives.gradients import magnitude
 from cnnviz.optim.parameterizations import Parameterization, flattened, like_each
+from cnnviz.tensors.magnitudes import magnitude
 from cnnviz.tensors.rng import SampleRNG
 
 #: From the objective's gradient to what it is divided by, before regularizers are added to it.

@@ -20,7 +20,7 @@ LARGEST_LINE_ART = 64
 # A model whose pictures average this bright was trained on dark ink on white.
 PAPER_MEAN = 0.7
 WHOLE: dict[str, Any] = {
-    **{"contrast": 1.2, "tv": 0.03, "scale": 0.28, "crop": 0.15, "rotate": 10.0, "tint": 0.3},
+    **{"contrast": 1.2, "tv": 0.07, "scale": 0.28, "crop": 0.15, "rotate": 10.0, "tint": 0.3},
     **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 2.0, "statistics": 0.25},
     "padding": "reflect",
 }

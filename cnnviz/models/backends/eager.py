@@ -32,7 +32,7 @@ class EagerBackend(Backend):
             if edits and site in edits:
                 edits[site](output)
 
-        with surrogate_gradients(rules.softness, rules.leak):
+        with surrogate_gradients(rules):
             return self.copy_for(x.shape[2:]).read(x, {*self._sites, *(edits or ())}, visit)
 
     def trace(self, samples: int, size: tuple[int, ...]) -> Trace:

@@ -18,8 +18,9 @@ from cnnviz.models.hooked import Site
 from cnnviz.models.ops import CONVOLUTIONS, MAX_POOLS
 from cnnviz.models.surrogates import surrogate_gradients
 
-# Their backward passes never read their own output, so the next call may overwrite it.
-OVERWRITABLE = (*CONVOLUTIONS, "linear", "add", "add_", "addcmul")
+# Their backward passes never read their own output, so the next call may overwrite it. That of
+# `linear` may be a view, and overwriting one drops the hooks that backward rules put on it.
+OVERWRITABLE = (*CONVOLUTIONS, "add", "add_", "addcmul")
 WIDE_KERNEL = 16
 
 
@@ -48,7 +49,7 @@ class GraphBackend(Backend):
         self, x: Tensor, rules: BackwardRules = TRUE_GRADIENT, edits: Edits | None = None
     ) -> dict[Site, Tensor]:
         graph = self._graph_for(x.shape)
-        with surrogate_gradients(rules.softness, rules.leak):
+        with surrogate_gradients(rules):
             return graph(x, rules, edits or {})
 
 
