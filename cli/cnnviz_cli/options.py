@@ -133,7 +133,8 @@ def _only_one(
 layer = option("--layer", metavar="NAME", multiple=True, callback=_only_one)
 filters = option("--filter", "filters", type=parsing.INDICES, metavar="0-15,40|all")
 size = option("--size", metavar="N|WxH|full")
-mask = file("--mask")
+mask = group(file("--mask"), number("--feather", "PIXELS"))
+sweep = option("--sweep", metavar="OPTION=A,B,C", multiple=True)
 seed = count("--seed")
 steps = count("--steps")
 epsilon = option("--epsilon", type=parsing.SHARE, metavar="0.03|8/255")
@@ -211,6 +212,7 @@ on_photos = group(
     number("--strength", "FACTOR"),
     flag("--keep-colours", "--keep-colors", "keep_colours"),
     mask,
+    sweep,
     output,
     run_records,
     size,

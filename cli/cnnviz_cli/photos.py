@@ -10,6 +10,7 @@ import click
 import cnnviz as viz
 from cnnviz.errors import shape_text
 from cnnviz_cli import saving, session, signals
+from cnnviz_cli.sweeps import Sweep
 
 if TYPE_CHECKING:
     from cnnviz.methods.photos import PhotoMethod
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 
 def run_on_photos(
     prepare: Callable[..., "PhotoMethod"],
+    translate: Callable[[session.Options], session.Options],
     name: str,
     named: Sequence[str],
     chosen: session.Options,
@@ -24,7 +26,10 @@ def run_on_photos(
     other_inputs: Sequence[str] = (),
     suffix: str = ".png",
 ) -> None:
-    """Prepares the method once. Of several photos, one that fails does not stop the rest."""
+    """Prepares the method once. Of several photos, one that fails does not stop the rest.
+
+    `translate` turns the options as they were typed into the library's.
+    """
     from cnnviz.io import writing
 
     reporter, photos = session.Reporter(chosen.pop("quiet")), _expanded(named)
@@ -32,21 +37,30 @@ def run_on_photos(
     if several and (chosen["frames"] or chosen["plot"]):
         raise click.UsageError("--frames and --plot are for one photo at a time.")
     stem = name if several or not photos else f"{photos[0].stem}-{name}"
-    inputs = [*map(str, photos), *other_inputs]
+    sweep = Sweep(chosen)
+    inputs = [*map(str, photos), *other_inputs, *sweep.inputs]
     outputs = saving.Outputs.taken_from(chosen, stem, *inputs, suffix="" if several else suffix)
     if suffix != ".png" and not outputs.main.is_folder:
         if several:
             raise click.UsageError("Several animations need a folder as -o.")
         writing.require_animation(outputs.main.likely)
-    method = prepare(session.load_model(chosen), **session.given(chosen))
-    if not several:
+    loading = session.model_options(chosen)
+    cases = {
+        label: session.given(translate(dict(each))) for label, each in sweep.cases(chosen).items()
+    }
+    model = session.load_model(loading)
+    with session.own_stdout():
+        methods = {label: prepare(model, **each) for label, each in cases.items()}
+    if sweep or not several:
 
         def make() -> viz.Result:
-            with reporter.progress(_scaling) as method.progress:
-                return reporter.name_dead(method(photos[0] if photos else None))
+            given = photos if several else next(iter(photos), None)
+            with reporter.progress(_scaling) as show:
+                return reporter.name_dead(sweep.call(methods, given, progress=show))
 
         outputs.save(make)
         return
+    (method,) = methods.values()
     problems: list[str] = []
     with _collecting(outputs) as add, reporter.progress(_scaling) as method.progress:
         for result in method.each(photos, problems):

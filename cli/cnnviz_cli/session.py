@@ -25,6 +25,12 @@ def given(options: Options) -> Options:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def model_options(options: Options) -> Options:
+    """Takes those that `load_model` needs out of `options`, for it to load later."""
+    names = (*MODEL_OPTIONS, "model", "model_output", "extra_inputs")
+    return {name: options.pop(name) for name in names}
+
+
 def load_model(options: Options) -> "viz.Model":
     """Takes the model's options out of `options`."""
     from cnnviz.io.arrays import read_array

@@ -13,6 +13,7 @@ from cnnviz.io.reading import PictureLike, names_of
 from cnnviz.methods.photos import Layers, PhotoMethod, PhotoPlan, layer_weights, photo_options_of
 from cnnviz.methods.presets import rules_for
 from cnnviz.methods.schedule import Phase, pyramid, steps_for
+from cnnviz.methods.starts import require_feather
 from cnnviz.models import trunk
 from cnnviz.models.layers import LOGITS
 from cnnviz.models.model import Model
@@ -78,6 +79,7 @@ class Dreamer(PhotoMethod):
             {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": jitter}
         )
         self._check()
+        require_feather(self.feather, self.mask is not None)
         self._weights = self._layer_weights()
         self._channels = self._chosen_channels()
         self._read_from(self._weights, are_named=self.layer is not None)

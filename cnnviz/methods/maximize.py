@@ -25,7 +25,7 @@ from cnnviz.methods.guidance import Guidance, GuidanceLayers
 from cnnviz.methods.method import Method
 from cnnviz.methods.planner import Planner
 from cnnviz.methods.schedule import Phase, Schedule, steps_for
-from cnnviz.methods.starts import Start, sources_in
+from cnnviz.methods.starts import Start, require_feather, sources_in
 from cnnviz.models import hardware
 from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
 from cnnviz.models.extractor import Extractor
@@ -69,6 +69,8 @@ class Maximizer(Method):
     _: KW_ONLY
     start: Any = None
     mask: Any = None
+    feather: float = 0
+    sweep: Mapping[str, Sequence[Any]] | None = None
     minimize: bool = False
     diverse: int | None = None
     interpolate: int | None = None
@@ -95,7 +97,7 @@ class Maximizer(Method):
 
     def __call__(self, units: Indices = None) -> Result:
         """Draws the units at these places in `self.units`, or all of them."""
-        return self.run(units).finish()
+        return self._swept(self.sweep, units) if self.sweep else self.run(units).finish()
 
     def run(self, units: Indices = None) -> Run[Result]:
         """The same, as an iterator of steps.
@@ -126,6 +128,7 @@ class Maximizer(Method):
     def _prepare(self) -> None:
         space, module = self._model.space, self._overrides.module
         self._variants = space.variants if self.diverse is None else self.diverse
+        require_feather(self.feather, self.mask is not None)
         require_count("diverse", self._variants, MOST_VARIANTS)
         if self.batch_size is not None:
             require_count("batch_size", self.batch_size)
@@ -159,7 +162,7 @@ class Maximizer(Method):
         )
         with noting_changes() as self._changes:
             grey = self._named.get("grey", False)
-            start = Start.read(space, sources, self.mask, self._size, grey=grey)
+            start = Start.read(space, sources, self.mask, self._size, self.feather, grey=grey)
         self._start = replace(start, module=module)
         self._examples = self._like.sample(MOST_EXAMPLES).to(self._device) if self._like else None
         groups = [(objective, list(range(count)))] if module else self._grouped(objective)
@@ -371,7 +374,7 @@ class Maximizer(Method):
         return usual, {"gentle": gentle}, {"keeps": space.keeps if search.prunes else None}
 
     def _asked_for(self) -> dict[str, Any]:
-        ways = ("minimize", "diverse", "interpolate", "transparent")
+        ways = ("minimize", "diverse", "interpolate", "transparent", "feather")
         inputs = {name: getattr(self, name) for name in ("start", "mask", "accentuate")}
         name_of = self._model.space.reader.name_of
         return {

@@ -1,9 +1,10 @@
 """The options that every optimizing method takes, and its preparation for them."""
 
 import copy
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any, Self, TypeVar
 
 import torch
@@ -13,6 +14,7 @@ from cnnviz.errors import nearest, require, require_within
 from cnnviz.methods.constraints import NOT_FOR_MODULES, PENALTIES, Constraints, Regularizer
 from cnnviz.methods.guidance import Guidance
 from cnnviz.methods.schedule import Overrides
+from cnnviz.methods.sweeps import cases_of, contact_sheet
 from cnnviz.models import hardware
 from cnnviz.models.model import Model, require_model
 from cnnviz.optim.optimizers import OptimizerFactory
@@ -20,6 +22,7 @@ from cnnviz.optim.parameterizations import ModuleCanvas
 from cnnviz.optim.plan import Found
 from cnnviz.optim.run import AnyResult, Plans, Run
 from cnnviz.progress import ProgressCallback
+from cnnviz.results.result import Result
 from cnnviz.tensors.sizing import Size
 from cnnviz.tensors.transforms import Transform
 
@@ -112,6 +115,15 @@ class Method(ABC):
     @abstractmethod
     def _prepare(self) -> None: ...
 
+    def _swept(self, sweep: Mapping[str, Sequence[Any]], *args: Any) -> Result:
+        """All cases are prepared first, so that a mistake in one does not wait for the rest."""
+        base: Any = self
+        calls = {
+            label: functools.partial(replace(base, **case | {"sweep": None}), *args)
+            for label, case in cases_of(sweep).items()
+        }
+        return contact_sheet(calls, len([*sweep.values()][-1]))
+
     def _named_options(self) -> dict[str, Any]:
         """Those of `PRESET_OPTIONS` that the user has given, as keywords or in an object."""
         named: dict[str, Any] = {}
@@ -164,6 +176,7 @@ class Method(ABC):
     def _run(
         self, plans: Plans, total: int, assemble: Callable[[Found, bool], AnyResult]
     ) -> Run[AnyResult]:
+        require(not getattr(self, "sweep", None), "A sweep is several runs. Start each by itself.")
         return Run(
             plans,
             total,

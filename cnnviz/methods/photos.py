@@ -37,6 +37,8 @@ from cnnviz.tensors.rng import SampleRNG
 from cnnviz.tensors.sizing import resolve_size
 
 COPIES_OF_PHOTO = 12
+# Under half an 8-bit level, a weight changes nothing.
+FAINTEST = 1 / 512
 
 #: One layer's name, several, or a weight for each.
 Layers = str | Sequence[str] | Mapping[str, float]
@@ -74,8 +76,11 @@ class PhotoPlan(Plan):
     #: The photo as the model takes it, which a style's `start` is not.
     original: Tensor
     keeps_colours: bool
+    #: A feathered mask is applied afterwards, since an optimizer would make up for its weights.
+    opacity: Tensor | None
 
     def retouched(self, x: Tensor) -> Tensor:
+        x = x if self.opacity is None else self.original.lerp(x, self.opacity)
         is_colour = self.keeps_colours and self.space.channels == 3
         return with_luminance(self.original, luminance(x)) if is_colour else x
 
@@ -99,6 +104,8 @@ class PhotoMethod(Method):
     """Prepares a model once, then takes any number of photos."""
 
     mask: Any = None
+    feather: float = 0
+    sweep: Mapping[str, Sequence[Any]] | None = None
     keep_colours: bool = False
     tile: int | None = None
 
@@ -109,6 +116,8 @@ class PhotoMethod(Method):
 
     def __call__(self, photo: PictureLike | Sequence[PictureLike] | None) -> Result:
         """One result for a photo, or for a list of them."""
+        if self.sweep:
+            return self._swept(self.sweep, photo)
         if not isinstance(photo, list | tuple):
             return self.run(photo).finish()  # type: ignore[arg-type]
         require(photo, "There are no photos in the list.")
@@ -224,8 +233,13 @@ class PhotoMethod(Method):
             picture = picture.resize((size[1], size[0]), Resampling.LANCZOS)
         return self._space.reader.pixels(picture)[None].to(self._device)
 
-    def _weights_of(self, mask: Picture | None, size: Sequence[int]) -> Tensor | None:
-        return None if mask is None else read_mask(self._space, mask, size).to(self._device)
+    def _weights_of(
+        self, mask: Picture | None, size: Sequence[int], scale: float = 1
+    ) -> Tensor | None:
+        """At a size that is `scale` times the result's."""
+        if mask is None:
+            return None
+        return read_mask(self._space, mask, size, self.feather * scale).to(self._device)
 
     def _schedule(self, size: Sequence[int], steps: int, phases: Sequence[Phase]) -> Schedule:
         return Schedule(
@@ -255,11 +269,13 @@ class PhotoMethod(Method):
                 **({"photo": photo.name} if photo else {}),
                 "keep_colours": self.keep_colours,
                 **names_of(mask=self.mask),
+                **({"feather": self.feather} if self.feather else {}),
                 **vars(self._constraints),
                 **options,
                 "scaled_from": list(photo.own_size[::-1]) if photo and is_capped else None,
             },
-            mask=mask,
+            mask=mask if mask is None or not self.feather else (mask > FAINTEST).float(),
+            opacity=mask if self.feather else None,
             photo=photo,
             original=original,
             keeps_colours=self.keep_colours,

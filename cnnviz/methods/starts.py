@@ -7,12 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cnnviz.errors import require
+from cnnviz.domains.discrete import Discrete
+from cnnviz.errors import require, require_within
 from cnnviz.io.colour import greyed
 from cnnviz.objectives.units import rows
 from cnnviz.optim.parameterizations import ModuleCanvas
 from cnnviz.spaces import Space
+from cnnviz.tensors.resampling import blurred
 from cnnviz.tensors.rng import SampleRNG
+
+WIDEST_FEATHER = 2000
 
 
 @dataclass(frozen=True)
@@ -27,14 +31,21 @@ class Start:
 
     @classmethod
     def read(
-        cls, space: Space, sources: Sequence[Any], mask: Any, size: Sequence[int], *, grey: bool
+        cls,
+        space: Space,
+        sources: Sequence[Any],
+        mask: Any,
+        size: Sequence[int],
+        feather: float,
+        *,
+        grey: bool,
     ) -> "Start":
         inputs = (
             torch.stack([space.reader.read(source, size) for source in sources])
             if sources
             else None
         )
-        mask = None if mask is None else read_mask(space, mask, size)
+        mask = None if mask is None else read_mask(space, mask, size, feather)
         if grey and inputs is not None:
             inputs = greyed(inputs, mask)
         return cls(space, size, inputs, mask)
@@ -52,10 +63,18 @@ class Start:
         )
 
 
-def read_mask(space: Space, source: Any, size: Sequence[int]) -> Tensor:
+def read_mask(space: Space, source: Any, size: Sequence[int], feather: float = 0) -> Tensor:
     mask = space.reader.read_mask(source, size)
     require(mask.any(), "A mask is all black, so it selects nothing. White selects.")
-    return mask
+    require(
+        not (feather and isinstance(space, Discrete)), f"A {space.noun}'s mask has no soft edge."
+    )
+    return blurred(mask[None], feather / 2)[0].clamp(0, 1) if feather else mask
+
+
+def require_feather(feather: float, has_mask: bool) -> None:
+    require_within("feather", feather, WIDEST_FEATHER)
+    require(has_mask or not feather, "feather softens a mask's edge, so it needs a mask.")
 
 
 def sources_in(given: Any, space: Space) -> list[Any]:

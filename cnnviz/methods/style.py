@@ -19,6 +19,7 @@ from cnnviz.methods import paintings
 from cnnviz.methods.paintings import Paintings
 from cnnviz.methods.photos import Layers, PhotoMethod, layer_weights, photo_options_of
 from cnnviz.methods.schedule import Phase, pyramid, steps_for
+from cnnviz.methods.starts import require_feather
 from cnnviz.models import trunk
 from cnnviz.models.model import Model
 from cnnviz.objectives.style import LOSSES, Moments, StyleLoss
@@ -82,6 +83,7 @@ class Stylist(PhotoMethod):
         self._paintings = paintings.as_paintings(self.painting)
         self._pictures = [read(each.picture) for each in self._paintings]
         self._masks = [None if p.mask is None else read_selection(p.mask) for p in self._paintings]
+        require_feather(self.feather, any(each is not None for each in (self.mask, *self._masks)))
         is_named = isinstance(self.start, str) and self.start in STARTS
         self._start_picture = None if is_named or self.start is None else read(self.start)
         self._style_weights, self._content_weights = self._layer_weights()
@@ -145,7 +147,7 @@ class Stylist(PhotoMethod):
         }
 
         def objective_at(each: tuple[int, ...]) -> StyleLoss:
-            return self._objective(resized(original, each), content, 0 if each == size else RIM)
+            return self._objective(resized(original, each), content, max(each) / max(size))
 
         def plans() -> Plans:
             stages = self._schedule(size, steps, phases).stages(objective_at)
@@ -163,10 +165,10 @@ class Stylist(PhotoMethod):
             for s in pyramid(size, 2, 1 if self._overrides.module else count, self._tiling.least)
         ]
 
-    def _objective(self, x: Tensor, content: Mapping[str, float], rim: float) -> StyleLoss:
-        size = x.shape[2:]
+    def _objective(self, x: Tensor, content: Mapping[str, float], scale: float) -> StyleLoss:
+        size, rim = x.shape[2:], RIM if scale < 1 else 0
         styles = self._analysed(max(1, round(max(size) * self.style_scale)), rim)
-        masks = [None if mask is None else mask[0] for mask in self._style_masks(size)]
+        masks = [None if mask is None else mask[0] for mask in self._style_masks(size, scale)]
         style, strength = self._style_weights, self.strength
         if self.normalize:
             style, content = _shares_of_one(style), _shares_of_one(content)
@@ -191,8 +193,8 @@ class Stylist(PhotoMethod):
             styles.append(paintings.measure_style(self._tiling, self._extractor, layers, x))
         return styles
 
-    def _style_masks(self, size: Sequence[int]) -> list[Tensor | None]:
-        return [self._weights_of(mask, size) for mask in self._masks]
+    def _style_masks(self, size: Sequence[int], scale: float = 1) -> list[Tensor | None]:
+        return [self._weights_of(mask, size, scale) for mask in self._masks]
 
     def _changeable(self, size: Sequence[int]) -> Tensor | None:
         """Where every painting has a mask, the rest of the photo stays as it is."""

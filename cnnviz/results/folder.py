@@ -91,7 +91,7 @@ class ResultFolder:
             self._settings["interrupted"] = True
         for entry in entries:
             record, made_by = entry.record(), {**settings, **entry.settings}
-            parts = (record.get(key) for key in ("image", "unit", "method", "kind"))
+            parts = (record.get(key) for key in ("image", "unit", "method", "kind", "sweep"))
             file = self.path / f"{self._unused_stem(' '.join(filter(None, parts)))}.png"
             writing.write_picture(entry.picture, file, made_by | record, dpi=self._dpi)
             files = {"file": file.name}

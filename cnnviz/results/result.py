@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CAPTION_LINES = {
+    "sweep": "{sweep}",
     "image": "{image}",
     "method": "{method}",
     "kind": "{kind}",

@@ -10,6 +10,7 @@ from torch import Tensor
 
 # CUDA's antialiasing runs out of shared memory at a reduction of about 47 times.
 REDUCTION = 32
+WIDEST_BELL = 8
 
 
 def resized(x: Tensor, size: Sequence[int]) -> Tensor:
@@ -28,6 +29,9 @@ def resized(x: Tensor, size: Sequence[int]) -> Tensor:
 
 def blurred(x: Tensor, sigma: float) -> Tensor:
     """A Gaussian blur of `sigma` pixels along every spatial axis, with the edges held."""
+    if sigma > WIDEST_BELL:  # The cost would grow with the width, and a smaller copy loses nothing.
+        smaller = [math.ceil(extent / 2) for extent in x.shape[2:]]
+        return resized(blurred(resized(x, smaller), sigma / 2), x.shape[2:])
     radius = math.ceil(3 * sigma)
     bell = torch.exp(-0.5 * (torch.arange(-radius, radius + 1, device=x.device) / sigma) ** 2)
     kernel = (bell / bell.sum()).view(1, 1, -1)

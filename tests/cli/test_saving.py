@@ -92,13 +92,13 @@ def test_a_private_file_stays_private(cli):
 
 
 def test_overlapping_runs_take_a_default_name_each(cli, monkeypatch):
-    real = viz.maximize
+    real = viz.Maximizer
 
     def overtaken(*args, **options):
         Path("maximize.png").write_text("the other run's")
         return real(*args, **options)
 
-    monkeypatch.setattr(viz, "maximize", overtaken, raising=False)
+    monkeypatch.setattr(viz, "Maximizer", overtaken, raising=False)
     assert cli("maximize -m digits --class 1 --steps 1")[1] == "maximize-2.png\n"
     assert Path("maximize.png").read_text() == "the other run's"
     with outputs.claimed("a", ".png") as one, outputs.claimed("a", ".png") as other:

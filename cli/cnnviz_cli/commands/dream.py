@@ -12,6 +12,7 @@ Examples:
   cnnviz dream sky.jpg --layer Mixed_6a --strength 0.6 --size full -o print.png
   cnnviz dream sky.jpg --guide cat.jpg --mask clouds.png
   cnnviz dream sky.jpg --zoom 60 -o zoom.webp
+  cnnviz dream sky.jpg --sweep layer=Mixed_5d,Mixed_6c --sweep strength=0.5,1,2
   cnnviz dream holiday/ -o dreams/
 """
 
@@ -28,11 +29,13 @@ Examples:
 @options.on_photos
 def dream(photos: tuple[str, ...], **chosen: Any) -> None:
     """Make a network exaggerate what it sees in photos, or in a folder of them."""
-    chosen["layer"] = dict(chosen["layer"]) or None
+    others, suffix = [*filter(None, [chosen["guide"]])], ".gif" if chosen["zoom"] else ".png"
+    run_on_photos(
+        viz.Dreamer, _translated, "dream", photos, chosen, other_inputs=others, suffix=suffix
+    )
+
+
+def _translated(chosen: dict[str, Any]) -> dict[str, Any]:
     if parsing.ALL in (chosen["filters"], chosen["classes"]):
         raise click.UsageError("A dream is of everything already. Name some, or leave it out.")
-    guide, suffix = (
-        [chosen["guide"]] if chosen["guide"] else [],
-        ".gif" if chosen["zoom"] else ".png",
-    )
-    run_on_photos(viz.Dreamer, "dream", photos, chosen, other_inputs=guide, suffix=suffix)
+    return chosen | {"layer": dict(chosen["layer"]) or None}

@@ -2,6 +2,7 @@ from typing import Any
 
 import cnnviz as viz
 from cnnviz_cli import options, saving, session, units
+from cnnviz_cli.sweeps import Sweep
 
 EXAMPLES = """\b
 Examples:
@@ -21,6 +22,7 @@ Examples:
 @options.effort
 @options.file("--start")
 @options.mask
+@options.sweep
 @options.flag("--minimize", "--minimise", "minimize")
 @options.count("--diverse")
 @options.count("--interpolate")
@@ -35,9 +37,16 @@ Examples:
 def maximize(**chosen: Any) -> None:
     """Draw what most excites filters, neurons, classes or directions."""
     reporter = session.Reporter(chosen.pop("quiet"))
-    outputs = saving.Outputs.taken_from(chosen, "maximize")
-    objective = units.objective(chosen)
-    model = session.load_model(chosen)
+    sweep = Sweep(chosen)
+    outputs = saving.Outputs.taken_from(chosen, "maximize", *sweep.inputs)
+    loading = session.model_options(chosen)
+    cases = {label: (units.objective(each), each) for label, each in sweep.cases(chosen).items()}
+    model = session.load_model(loading)
     outputs.check_data(model)
-    draw = reporter.run(viz.maximize, model, objective, **session.given(chosen))
+    with session.own_stdout():
+        methods = {
+            label: viz.Maximizer(model, objective, **session.given(each))
+            for label, (objective, each) in cases.items()
+        }
+    draw = reporter.run(sweep.call, methods)
     session.fail_for(reporter.name_dead(outputs.save(draw)).problems)

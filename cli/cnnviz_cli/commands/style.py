@@ -26,7 +26,6 @@ Examples:
     type=parsing.WEIGHTED,
     metavar="FILE[:WEIGHT]",
     multiple=True,
-    required=True,
     help="A painting. Repeat to blend several.",
 )
 @options.file(
@@ -43,18 +42,20 @@ Examples:
 @options.weighted_layers("--content-layer", "content_layers")
 @options.option("--normalize/--no-normalize")
 @options.on_photos
-def style(
-    photos: tuple[str, ...],
-    styles: tuple[tuple[str, float], ...],
-    style_masks: tuple[str, ...],
-    **chosen: Any,
-) -> None:
+def style(photos: tuple[str, ...], **chosen: Any) -> None:
     """Paint photos in a painting's manner. With no photo, make its texture."""
-    if len(style_masks) > len(styles):
+    others = [*(path for path, _ in chosen["styles"]), *chosen["style_masks"]]
+    run_on_photos(viz.Stylist, _translated, "style", photos, chosen, other_inputs=others)
+
+
+def _translated(chosen: dict[str, Any]) -> dict[str, Any]:
+    styles, masks = chosen.pop("styles"), chosen.pop("style_masks")
+    if not styles:
+        raise click.UsageError("Name a painting with --style.")
+    if len(masks) > len(styles):
         raise click.UsageError("There are more --style-mask options than --style options.")
-    pairs = itertools.zip_longest(styles, style_masks)
+    pairs = itertools.zip_longest(styles, masks)
     chosen["painting"] = [viz.Painting(path, weight, mask) for (path, weight), mask in pairs]
-    for name in ("style_layers", "content_layers"):
-        chosen[name] = dict(chosen[name]) or None
-    others = [*(path for path, _ in styles), *style_masks]
-    run_on_photos(viz.Stylist, "style", photos, chosen, other_inputs=others)
+    return chosen | {
+        name: dict(chosen[name]) or None for name in ("style_layers", "content_layers")
+    }
