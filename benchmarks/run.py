@@ -13,12 +13,14 @@ import domains
 import filters
 import inside
 import photos
+import small
 from harness import OUT, hardware
 
 SUITES = {
     "filters": filters.compare,
     "classes": classes.compare,
     "architectures": classes.compare_architectures,
+    "small": small.measure,
     "maco": classes.compare_maco,
     "ablation": classes.ablate,
     "digits": digits.measure,

@@ -179,6 +179,7 @@ constraints = group(
     number("--l1", "WEIGHT"),
     number("--l2", "WEIGHT"),
     number("--tv", "WEIGHT"),
+    number("--density", "SHARE"),
     number("--contrast", "LIMIT"),
     epsilon,
     number("--decay", "SHARE"),

@@ -98,6 +98,8 @@ class Reporter:
     def name_dead(self, result: "viz.Result") -> "viz.Result":
         if dead := [outcome.unit for outcome in result.outcomes if not outcome.alive]:
             self.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
+        if noisy := [outcome.unit for outcome in result.outcomes if outcome.is_noise]:
+            self.say(f"Only noise excites {', '.join(noisy)}.")
         return result
 
     def run(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Callable[[], Any]:

@@ -13,7 +13,7 @@ from cnnviz.choices import CANVASES, PADDINGS
 from cnnviz.errors import require, require_choice, require_count, require_within
 from cnnviz.objectives.base import Objective
 from cnnviz.objectives.composite import Custom, Sum
-from cnnviz.objectives.regularizers import L1, L2, TotalVariation
+from cnnviz.objectives.regularizers import L1, L2, Adaptive, TotalVariation
 from cnnviz.optim.parameterizations import (
     FourierCanvas,
     Parameterization,
@@ -45,8 +45,8 @@ from cnnviz.tensors.transforms import (
 Regularizer = Callable[[Tensor], Tensor]
 
 UPPER_LIMITS = {"epsilon": 1, "decay": 1, "clip": 1, "scale": 0.9, "crop": 0.9, "tint": 2}
-UPPER_LIMITS |= {"blur": 100, "defocus": 100, "falloff": 10}
-PENALTIES = ("l1", "l2", "tv", "blur")
+UPPER_LIMITS |= {"density": 1, "blur": 100, "defocus": 100, "falloff": 10}
+PENALTIES = ("l1", "l2", "tv", "density", "blur")
 #: They move the input itself, which only a module's parameters may do where it is the canvas.
 NOT_FOR_MODULES = ("contrast", "epsilon", "decay", "blur", "clip", "decorrelate", "grey")
 
@@ -88,6 +88,7 @@ class Constraints:
     decorrelate: bool = False
     grey: bool = False
     padding: str = "baseline"
+    density: float = 0.0
 
     def __post_init__(self) -> None:
         if isinstance(self.canvas, nn.Module):
@@ -121,14 +122,12 @@ class Constraints:
 
     def regularizer(self, baseline: float) -> Objective | None:
         """The weighted sum of the penalties, if there are any."""
-        terms: list[tuple[float, Objective]] = [
-            (self.l1, L1(baseline)),
-            (self.l2, L2(baseline)),
-            (self.tv, TotalVariation()),
-            *((1.0, Custom(_of_input(function))) for function in self.regularizers),
-        ]
-        active = tuple(term for term in terms if term[0])
-        return Sum(active) if active else None
+        own = [(self.l1, L1(baseline)), (self.l2, L2(baseline)), (self.tv, TotalVariation())]
+        terms: list[tuple[float, Objective]] = [term for term in own if term[0]]
+        if terms and self.density:
+            terms = [(1.0, Adaptive(Sum(tuple(terms)), baseline, self.density))]
+        terms += [(1.0, Custom(_of_input(function))) for function in self.regularizers]
+        return Sum(tuple(terms)) if terms else None
 
     def augmentations(self, baseline: float) -> list[Augmentation]:
         """The transforms in the order in which they act."""

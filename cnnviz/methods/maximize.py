@@ -260,7 +260,13 @@ class Maximizer(Method):
         names = list(zip(objective.units(model), objective.streams(model), strict=True))
         names += [(f"{names[0][0]} ({n + 1})", f"{names[0][1]} {n}") for n in numbers[len(names) :]]
         whole_batch = len(numbers) if module or objective.is_one_batch else 0
+        is_first = bool(layers) and all(layer.depth == 1 for layer in layers)
+        is_texture = isinstance(model.space, Image) and objective.subject(model) == "texture"
+        is_asked_bare = self.minimize or self._named.get("raw") or not self.surrogate
+        shows_pattern = is_first and is_texture and objective.takes_any_size and not is_asked_bare
+        chosen |= {"first_layer_pattern": True} if shows_pattern else {}
         return Planner(
+            shows_pattern=shows_pattern,
             objective=objective,
             sign=-1 if self.minimize else 1,
             units=[unit for unit, _ in names],

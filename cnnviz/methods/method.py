@@ -50,6 +50,7 @@ class Method(ABC):
     l1: float | None = None
     l2: float | None = None
     tv: float | None = None
+    density: float | None = None
     regularizers: Sequence[Regularizer] | None = None
     contrast: float | None = None
     epsilon: float | None = None
@@ -164,6 +165,7 @@ class Method(ABC):
             (*NOT_FOR_MODULES, *PENALTIES, "coarse") if self._overrides.module else ()
         )
         unfit += () if self.surrogate else ("shortcuts", "focus")
+        unfit += ("density",) if self._named.keys() & {"l1", "l2"} else ()
         kept = {} if self._named.get("raw") else {k: preset[k] for k in preset.keys() - unfit}
         merged = kept | self._named
         return kind(

@@ -9,6 +9,8 @@ import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
 
+from cnnviz.domains.image.space import Image
+from cnnviz.domains.space import Space
 from cnnviz.methods.constraints import PENALTIES
 from cnnviz.methods.cropping import Crop
 from cnnviz.methods.schedule import Schedule
@@ -17,7 +19,7 @@ from cnnviz.models.backward_rules import BackwardRules
 from cnnviz.models.extractor import Extractor
 from cnnviz.objectives.base import Activations, Objective
 from cnnviz.objectives.gradients import gradient_of
-from cnnviz.objectives.priors import Diversity, profile
+from cnnviz.objectives.priors import Diversity, Flatness, profile
 from cnnviz.optim.plan import Found, Plan
 from cnnviz.optim.run import Plans
 from cnnviz.optim.search import Search
@@ -27,6 +29,9 @@ from cnnviz.tensors.rng import SampleRNG
 
 # A class's picture falls apart sooner than a texture does.
 DIVERSITY, DIVERSITY_OF_OBJECTS = 0.6, 0.42
+PATTERN = 3.0
+# Handwritten digits are at about 0.06, and what a network asks for without constraints at 0.25.
+ROUGHEST = 0.14
 
 #: For each unit, its earlier variants' inputs, each with its profile by layer.
 Earlier = Mapping[int, list[tuple[Tensor, dict[str, Tensor]]]]
@@ -42,6 +47,8 @@ class UnitPlan(Plan):
     #: For a second try: its name, and the slots whose outcomes it may replace.
     fallback: str | None = None
     failed: Sequence[int] = ()
+    #: For a second try: whether a rough picture is noise, and not a fine texture.
+    expects_shapes: bool = False
 
     @property
     def size(self) -> Sequence[int]:
@@ -77,9 +84,14 @@ class UnitPlan(Plan):
         for slot, new in zip(self.slots, outcomes, strict=True):
             old = found[slot]
             if slot in self.failed and new.alive and self.sign * (new.score - old.score) > 0:
+                is_noise = self.expects_shapes and _roughness(new.input[:, *new.crop]) > ROUGHEST
+                if is_noise and old.alive and not _is_empty(old, self.space):
+                    continue  # A picture with a lower score says more than noise does.
                 changed = {k: v for k, v in new.settings.items() if old.settings.get(k) != v}
                 details = {"fallback": self.fallback, "fallback_settings": changed}
-                merged[slot] = replace(new, details=details, settings=old.settings)
+                merged[slot] = replace(
+                    new, details=details, settings=old.settings, is_noise=is_noise
+                )
         return merged
 
 
@@ -104,6 +116,8 @@ class Planner:
     variants: int
     compared: Sequence[str]
     options: Mapping[str, Any]
+    #: See `Flatness`.
+    shows_pattern: bool
 
     def plans(self, units: Sequence[int]) -> Plans:
         for part in torch.tensor(units).tensor_split(math.ceil(len(units) / self.capacity)):
@@ -123,6 +137,7 @@ class Planner:
                             fallback=name,
                             failed=[slots[unit] for unit in failed],
                             is_extra=True,
+                            expects_shapes=self._expects_shapes,
                         )
                         found = plan.merged(found, (yield plan))
                 for unit in batch if variant + 1 < self.variants else ():
@@ -154,6 +169,8 @@ class Planner:
                     schedule, priors=[*schedule.priors, (weight, Diversity(targets))]
                 )
         objective = self.crop.objective.select(batch, device)
+        if self.shows_pattern:
+            schedule = replace(schedule, priors=[*schedule.priors, (PATTERN, Flatness(objective))])
         return UnitPlan(
             extractor=self.extractor,
             start=whole[:, :, *self.crop.window],
@@ -170,13 +187,21 @@ class Planner:
             is_search=isinstance(search, Search),
         )
 
+    @property
+    def _expects_shapes(self) -> bool:
+        """A whole picture, unless the user has asked for it unconstrained."""
+        model, constraints = self.extractor.model, self.schedule.constraints
+        is_whole = isinstance(model.space, Image) and self.objective.subject(model) == "whole"
+        return is_whole and constraints != self.fallbacks["raw"].constraints
+
     def _calls_for(self, fallback: str, outcome: Outcome) -> bool:
         """Dead units get every try. A gentle one also goes to those that fell or came out empty."""
-        if fallback == "raw" or not outcome.alive or self.schedule.examples is not None:
+        is_traded = self.shows_pattern or self.schedule.examples is not None  # Score for looks.
+        if fallback == "raw" or not outcome.alive or is_traded:
             return not outcome.alive
         usual, gentle = self.schedule.constraints, self.fallbacks["gentle"].constraints
         has_preset_penalties = any(getattr(usual, k) != getattr(gentle, k) for k in PENALTIES)
-        is_empty = outcome.input.max() - outcome.input.min() < self.schedule.space.faintest
+        is_empty = _is_empty(outcome, self.schedule.space)
         has_fallen = self.sign * (outcome.score - outcome.score_before) < 0
         return bool(has_fallen or (has_preset_penalties and is_empty))
 
@@ -189,3 +214,12 @@ class Planner:
 
 def _stacked(rows: Iterable[list[Tensor]]) -> Tensor:
     return torch.stack([torch.stack(row) for row in rows])
+
+
+def _is_empty(outcome: Outcome, space: Space) -> bool:
+    return bool(outcome.input.max() - outcome.input.min() < space.faintest)
+
+
+def _roughness(picture: Tensor) -> float:
+    """The mean difference between neighbours."""
+    return max(picture.diff(dim=dim).abs().mean().nan_to_num().item() for dim in (1, 2))

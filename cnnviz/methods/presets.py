@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cnnviz.domains.discrete import Discrete
+from cnnviz.domains.image.space import Image
 from cnnviz.domains.space import Subject
 from cnnviz.methods.schedule import Phase
 from cnnviz.models import trunk
@@ -72,7 +73,9 @@ def preset_for(
 ) -> dict[str, Any]:
     """The space's own constraints and guidance, adjusted to the model and the layers."""
     preset = model.space.preset(size, subject)
-    if preset.get("focus") and not trunk.pools_globally(model):
+    is_line_art = isinstance(model.space, Image) and model.space.is_line_art
+    # A network of photos that flattens its map has learned to look in the middle by itself.
+    if preset.get("focus") and not is_line_art and not trunk.pools_globally(model):
         preset["focus"] = FOCUS_WITHOUT_POOLING
     if preset.get("flip"):
         # To a model of arrows or road signs, a mirror image is another class.

@@ -193,6 +193,12 @@ class Stack(Composite):
         scores = torch.stack([item.score(activations) for item in self.items])
         return scores.gather(0, self.owners[None])[0]
 
+    def places(self, activations: Activations) -> Tensor | None:
+        found = [each for item in self.items if (each := item.places(activations)) is not None]
+        if len(found) < len(self.items) or len({each.shape for each in found}) > 1:
+            return None
+        return torch.stack(found).take_along_dim(self.owners[None, :, None], 0)[0]
+
     def bind(self, model: Model, device: torch.device) -> "Stack":
         return Stack.of([item.bind(model, device) for item in self.items], model)
 

@@ -95,6 +95,25 @@ class Diversity(_Targets):
         return 0.1 * (10 * (target * profile(output)[:, None]).sum(2)).logsumexp(1)
 
 
+@dataclass(frozen=True, eq=False)
+class Flatness(Objective):
+    """Minus the variance of a unit's own map.
+
+    A first layer is linear, so the mean of its map asks only for a colour. Its variance asks for
+    the pattern that the kernel is tuned to.
+    """
+
+    unit: Objective
+
+    @property
+    def layers(self) -> tuple[str, ...]:
+        return self.unit.layers
+
+    def score(self, activations: Activations) -> Tensor:
+        places = self.unit.places(activations)
+        return 0 * self.unit.score(activations) if places is None else -places.var(1)
+
+
 def sorted_values(output: Tensor) -> Tensor:
     """(samples, channels, positions)."""
     return output.reshape(*output.shape[:2], -1).float().sort().values

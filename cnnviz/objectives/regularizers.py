@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from cnnviz.models.model import Model
-from cnnviz.objectives.base import Activations, BuiltIn
+from cnnviz.objectives.base import Activations, BuiltIn, Objective
+
+STEEPNESS, HEAVIEST = 4, 4
 
 
 class Penalty(BuiltIn):
@@ -81,3 +83,22 @@ class TotalVariation(Penalty):
         x = activations.input
         along = [x.diff(dim=dim).abs().flatten(1).sum(1) for dim in range(2, x.ndim)]
         return torch.stack(along).sum(0)
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptive(Penalty):
+    """A penalty whose weight follows how full each input is, and so holds that near `density`.
+
+    The share of a gradient that survives the transforms differs manyfold between networks, so a
+    fixed weight that suits one empties another's pictures.
+    """
+
+    penalty: Objective
+    baseline: float
+    #: The mean distance from the baseline at which the penalty has its own weight.
+    density: float
+
+    def score(self, activations: Activations) -> Tensor:
+        fullness = (activations.input.detach() - self.baseline).abs().flatten(1).mean(1)
+        weight = (fullness / self.density).pow(STEEPNESS).clamp(max=HEAVIEST)
+        return weight * self.penalty.score(activations)

@@ -43,6 +43,7 @@ def caption_of(record: Mapping[str, Any]) -> str:
         record["unit"],
         "dead" if record["status"] == "dead" else f"score {record['score']:.3g}",
     ]
+    lines += ["only noise excites it"] * (record["status"] == "noise")
     known = {**record, **record.get("trust", {})}
     lines += [line.format(**known) for key, line in CAPTION_LINES.items() if key in known]
     return "\n".join(lines)
@@ -70,10 +71,12 @@ class Outcome:
     settings: Mapping[str, Any] = field(default_factory=dict)
     #: The part of the input that is shown: a neuron's receptive field.
     crop: tuple[slice, ...] = ()
+    #: Whether only noise excites it, once its constraints have been dropped.
+    is_noise: bool = False
 
     @property
     def status(self) -> str:
-        return "ok" if self.alive else "dead"
+        return "dead" if not self.alive else "noise" if self.is_noise else "ok"
 
     @property
     def caption(self) -> str:
@@ -169,7 +172,7 @@ class Result(BaseResult):
 
     @property
     def status(self) -> list[str]:
-        """`ok`, or `dead` for a unit whose score nothing could move."""
+        """`ok`; `dead` if nothing moved the score; or `noise` if only unconstrained noise did."""
         return [outcome.status for outcome in self.outcomes]
 
     @property
@@ -218,8 +221,9 @@ class Result(BaseResult):
             return
         if renderer.data_suffix:
             outputs.check_companion(path, renderer.data_suffix, spare)
-        # A dead unit's empty picture goes out only with its caption, and so do diagnostics.
-        needs_caption = not (first.alive or first.picture) or self.trust[0] or layout.is_asked
+        # A failure's picture goes out only with its caption, and so do diagnostics.
+        is_failure = first.is_noise or not (first.alive or first.picture)
+        needs_caption = is_failure or self.trust[0] or layout.is_asked
         values = [outcome.input for outcome in self.outcomes]
         with writing.with_companion(lambda: renderer.save_data(values, path)) as stamp:
             if len(self) > 1 or needs_caption or writing.is_vector(path):

@@ -245,3 +245,24 @@ def test_exemplars_names_a_mistake_before_it_reads_anything(mistake):
     with pytest.raises(viz.Error, match=next(iter(mistake))):
         viz.exemplars(small_model(), data, viz.Class(0), **mistake)
     assert not read
+
+
+def test_a_class_that_only_noise_excites_is_not_called_ok():
+    module = chain(flat=nn.Flatten(), fc=nn.Linear(784, 1), relu=nn.ReLU())
+    module.fc.weight.data = torch.randn(1, 784).sign()
+    module.fc.bias.data.fill_(-0.8 * (module.fc.weight > 0).sum())
+    result = viz.maximize(
+        viz.Model(module, (1, 28, 28)), viz.Neuron("relu", 0), jitter=0, scale=0, rotate=0
+    )
+    assert result.status == ["noise"] and result.scores > 0
+    assert "noise" in result.outcomes[0].caption
+
+
+@pytest.mark.parametrize("layer", ["conv", "relu"])
+def test_a_first_layers_filter_shows_the_stripes_that_it_is_tuned_to(layer):
+    module, bar = chain(conv=nn.Conv2d(1, 2, 5), relu=nn.ReLU()), torch.tensor([-1.0, 1, 2, 1, -1])
+    module.conv.weight.data = torch.stack([bar.expand(5, 5), bar.expand(5, 5).T])[:, None]
+    result = viz.maximize(viz.Model(module, (1, 28, 28)), viz.Filter(layer))
+    across, down = (result.inputs.diff(dim=dim).abs().mean((1, 2, 3)) for dim in (3, 2))
+    assert across[0] > 0.15 > down[0] and down[1] > 0.15 > across[1]
+    assert (result.scores > result.scores_before).all()

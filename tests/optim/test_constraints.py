@@ -158,3 +158,13 @@ def test_rmsprop_is_torchs_adam_without_momentum():
         reference.step()
         moved += stepper(Evaluation(None, None, slope))
     torch.testing.assert_close(moved, x.detach())
+
+
+@pytest.mark.parametrize("weight", [0.3, 3, 30])
+def test_density_holds_the_picture_as_full_under_any_weight(weight):
+    template = torch.rand(1, 16, 16) ** 4
+    x = climbed(template, l1=weight, density=0.2)
+    # At rest, the adapted weight is the gradient at the last pixel that is lit.
+    last_lit = (template / template.square().mean().sqrt()).flatten().topk(int(x.sum())).values[-1]
+    assert weight * (x.mean() / 0.2) ** 4 == pytest.approx(last_lit, rel=0.15)
+    assert 0.1 < x.mean() < 0.3

@@ -77,9 +77,10 @@ class Image(Space):
             )
         if subject != "whole":
             return {"l1": 0.05, "jitter": side / 32, "scale": 0.05, "rotate": 6.0}
-        penalties = {"l1": 0.35, "l2": 0.22, "tv": 0.1, "blur": side / 70}
-        transforms = {"jitter": side / 9, "scale": 0.2, "rotate": 25.0, "defocus": side / 28}
-        return penalties | transforms | {"noise": 0.1}
+        penalties = {"l1": 0.35, "l2": 0.15, "tv": 0.1, "density": 0.1, "blur": side / 56}
+        transforms = {"jitter": side / 13, "scale": 0.13, "rotate": 17.0, "defocus": side / 45}
+        # Batch-norm magnifies noise on an empty ground, so there is little of that.
+        return penalties | transforms | {"noise": 0.03, "focus": 1.5}
 
 
 class ImageRenderer(Renderer):
