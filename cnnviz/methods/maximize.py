@@ -346,7 +346,7 @@ class Maximizer(Method):
             presets.rules_for(extractor, is_object=is_object) if is_soft else TRUE_GRADIENT,
             shortcuts=guidance.shortcuts,
             focus=guidance.focus,
-            focus_layer=guides.last_map,
+            last_map=guides.last_map,
             straight_through=self.minimize,
         )
         smallest = scaled(bare.size, 1 - guidance.coarse)

@@ -27,7 +27,7 @@ SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500
 # The photo has its own composition, colours and statistics, and should stay in sight.
 ACCENTUATING = {"contrast": 0.5, "focus": 0.0, "statistics": 0.0, "tint": 0.0, "tv": 0.0}
 FOCUS_WITHOUT_POOLING = 0.8
-HOLD, CLIP, CENTRING = 0.5, 2.0, 0.75
+HOLD, CLIP, CENTRING, COSINE = 0.5, 2.0, 0.75, 0.55
 # Squeeze-excite gates pool over the whole map, and are misled by a far smaller one.
 COARSE_WITH_GATES = 0.4
 # With fewer, the mean over the classes would show each of them.
@@ -99,7 +99,10 @@ def rules_for(extractor: Extractor, *, is_object: bool) -> BackwardRules:
     rescales = not ops.isdisjoint({"layer_norm", *SIGMOIDS})
     head = model.head if is_object and LOGITS in extractor.layers else None
     has_many = head and head.task == "multiclass" and len(head.labels) >= FEWEST_CLASSES_TO_CENTRE
+    # A layer norm before the head makes the logit a cosine already.
+    is_plain_logit = head and head.has_probabilities and "layer_norm" not in ops
     return BackwardRules(
+        cosine=COSINE * bool(is_plain_logit),
         hold=HOLD * rescales,
         clip=CLIP * has_attention(extractor),
         centring=CENTRING * bool(has_many),

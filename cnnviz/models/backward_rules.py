@@ -34,16 +34,20 @@ class BackwardRules:
     #: Skip-gradient decay: where branches join, the share of its gradient that the deepest loses.
     #: Short paths carry what networks have in common, and long ones their quirks (Wu et al. 2020).
     shortcuts: float = 0.0
-    #: How much more the middle of the map `focus_layer` counts than its edges. Left alone, a
+    #: How much more the middle of `last_map` counts than its edges. Left alone, a
     #: network finds its best evidence along the padding, and draws objects cut off by the frame.
     focus: float = 0.0
-    focus_layer: str = ""
+    #: The share that the map's mean gradient loses along its mean features, as if the score were a
+    #: cosine. A plain logit gains most by piling up one part of an object.
+    cosine: float = 0.0
+    last_map: str = ""
     #: A ReLU that is read passes the whole gradient, so that a unit can be pushed on below zero.
     straight_through: bool = False
 
     def settings(self) -> dict[str, Any]:
         """The rules that are in use."""
-        return {name: value for name, value in asdict(self).items() if value}
+        idle = () if self.last_map else ("focus", "cosine")
+        return {name: value for name, value in asdict(self).items() if value and name not in idle}
 
 
 TRUE_GRADIENT = BackwardRules()
@@ -66,9 +70,9 @@ def branch_depths(nodes: Sequence[Node]) -> dict[Node, float]:
     return {node: share * gentleness for node, share in found.items()}
 
 
-def weigh_gradient(output: Tensor, weights: Tensor | float) -> None:
+def weigh_gradient(output: Tensor, weight: float) -> None:
     if output.requires_grad:
-        output.register_hook(lambda gradient: gradient * weights)
+        output.register_hook(lambda gradient: gradient * weight)
 
 
 def clip_gradient(x: Tensor, limit: float) -> Tensor:
@@ -91,6 +95,17 @@ def centre_gradient(logits: Tensor, share: float) -> None:
         logits.register_hook(lambda gradient: gradient - share * gradient.mean(1, keepdim=True))
 
 
+def at_last_map(gradient: Tensor, features: Tensor, rules: BackwardRules) -> Tensor:
+    """The gradient under `cosine` and `focus`. Both tensors are (samples, channels, *size)."""
+    if rules.cosine:
+        axes = tuple(range(2, features.ndim))
+        active = features.relu().mean(axes, keepdim=True, dtype=torch.float32)
+        direction = active / magnitude(active) / active.shape[1] ** 0.5
+        along = (gradient.mean(axes, keepdim=True, dtype=torch.float32) * direction).sum(1, True)
+        gradient = gradient - (rules.cosine * along * direction).to(gradient.dtype)
+    return gradient * _centre_weights(gradient.shape[2:], rules.focus, gradient.device).to(gradient)
+
+
 def side_by_side(trace: Trace) -> bool:
     """Whether branches are concatenated with no identity path among them, as in Inception."""
     order, ancestors = {node: n for n, node in enumerate(trace.nodes)}, ancestors_of(trace)
@@ -104,7 +119,7 @@ def side_by_side(trace: Trace) -> bool:
     )
 
 
-def centre_weights(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
+def _centre_weights(size: Sequence[int], focus: float, device: torch.device) -> Tensor:
     """Weights for a map's positions: exp(-focus * r^2) with r = 1 at the edges, averaging 1."""
     spread = torch.zeros((), device=device)
     for dim, extent in enumerate(size):

@@ -16,11 +16,10 @@ from cnnviz.models.backends.optimized import GraphBackend
 from cnnviz.models.backward_rules import (
     TRUE_GRADIENT,
     BackwardRules,
+    at_last_map,
     centre_gradient,
-    centre_weights,
     clip_gradient,
     side_by_side,
-    weigh_gradient,
 )
 from cnnviz.models.graph.fields import provenance_of
 from cnnviz.models.graph.grids import Layout
@@ -80,8 +79,8 @@ class Extractor:
     def __call__(self, x: Tensor, rules: BackwardRules = TRUE_GRADIENT) -> dict[str, Tensor]:
         def read(batch: Tensor) -> dict[Site, Tensor]:
             outputs = self.backend(batch, rules)
-            if rules.focus and rules.focus_layer and self.backend.knows_graph:
-                self._weigh_positions(outputs, batch, rules)
+            if rules.last_map and self.backend.knows_graph:
+                self._hook_last_map(outputs, batch, rules)
             return outputs
 
         activations = self._run(read, clip_gradient(x, rules.clip) if rules.clip else x)
@@ -195,14 +194,20 @@ class Extractor:
         layers = self.layers_at(size) if has_tokens else self.layers
         return {name: layer.layout for name, layer in layers.items()}
 
-    def _weigh_positions(
-        self, outputs: dict[Site, Tensor], x: Tensor, rules: BackwardRules
-    ) -> None:
-        output = outputs[self.layers[rules.focus_layer].site]
-        layout, weights = self._layouts(x.shape[2:])[rules.focus_layer], torch.ones_like(output)
-        focused = centre_weights(layout.read(output, len(x)).shape[2:], rules.focus, x.device)
-        layout.write(weights, len(x), focused.to(output.dtype)[None, None])
-        weigh_gradient(output, weights)
+    def _hook_last_map(self, outputs: dict[Site, Tensor], x: Tensor, rules: BackwardRules) -> None:
+        output, count = outputs[self.layers[rules.last_map].site], len(x)
+        layout = self._layouts(x.shape[2:])[rules.last_map]
+        features = layout.read(output.detach(), count)
+
+        def changed(gradient: Tensor) -> Tensor:
+            gradient = gradient.clone()
+            layout.write(
+                gradient, count, at_last_map(layout.read(gradient, count), features, rules)
+            )
+            return gradient
+
+        if output.requires_grad:
+            output.register_hook(changed)
 
     def _choose_backend(self, wanted: str) -> None:
         size = self.model.space.size

@@ -45,7 +45,7 @@ def test_focus_weighs_a_maps_positions_by_a_gaussian():
     model = viz.Model(chain(conv=nn.Conv2d(1, 1, 1), mean=nn.AdaptiveAvgPool2d(1)), (1, 5, 5))
     network, x = Extractor(model, ["conv", "mean"], CPU), torch.rand(1, 1, 5, 5)
     _, plain = gradient(network, x, BackwardRules())
-    _, focused = gradient(network, x, BackwardRules(focus=2, focus_layer="conv"))
+    _, focused = gradient(network, x, BackwardRules(focus=2, last_map="conv"))
     torch.testing.assert_close(focused.sum(), plain.sum())
     assert focused[0, 0, 2, 0] / focused[0, 0, 2, 2] == pytest.approx(torch.e ** (-2 * 0.8**2))
 

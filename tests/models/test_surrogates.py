@@ -146,3 +146,15 @@ def test_rules_follow_the_graph_and_not_the_name(name, options, expected):
     model = viz.Model(timm.create_model(name, **options), (3, 64, 64), name="mine")
     (*_, last) = viz.maximize(model, viz.Class(0), steps=7).settings["stages"]
     assert last["backward_rules"].keys() & {"centring", "hold", "clip"} == expected
+
+
+def test_a_whole_cosine_rule_gives_the_gradient_of_a_cosine():
+    head = chain(mean=nn.AdaptiveAvgPool2d(1), flat=nn.Flatten(), fc=nn.Linear(4, 2, bias=False))
+    module = chain(conv=nn.Conv2d(3, 4, 1), relu=nn.ReLU(), head=head)
+    nn.init.uniform_(module.conv.weight)
+    extractor = Extractor(viz.Model(module, (3, 4, 4)), ["relu", viz.LOGITS], CPU)
+    x = torch.rand(1, 3, 4, 4, requires_grad=True)
+    logit = extractor(x, BackwardRules(cosine=1, last_map="relu"))[viz.LOGITS][0, 0]
+    features = module[:2](x).mean((2, 3))[0]
+    scaled = features @ head.fc.weight[0] / features.norm() * features.norm().detach()
+    torch.testing.assert_close(*(torch.autograd.grad(each, x)[0] for each in (logit, scaled)))
