@@ -99,8 +99,10 @@ class Inverter(Method):
             preset |= {"jitter": stride // 8 * 1.5, "tv": 0.02}
         if usual.get("decorrelate"):
             preset |= {"decorrelate": True, "contrast": LATE_CONTRAST * is_late}
-        constraints = self._chosen(Constraints, preset)
-        guidance = self._chosen(Guidance, vars(LATE if is_late and constraints.contrast else EARLY))
+        constraints = self._overrides.chosen(Constraints, preset)
+        guidance = self._overrides.chosen(
+            Guidance, vars(LATE if is_late and constraints.contrast else EARLY)
+        )
         guides = GuidanceLayers.chosen(model, [layer], guidance, like=False, diverse=False)
         extractor = Extractor(model, [layer.name, *guides.names], x.device, self.precision)
         extractor.layers_at(size)

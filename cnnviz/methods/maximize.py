@@ -13,24 +13,16 @@ from torch import Tensor
 
 from cnnviz.domains.changes import noting_changes, recorded
 from cnnviz.domains.datasets.streaming import Stream
-from cnnviz.domains.discrete import Discrete
 from cnnviz.domains.image.space import Image
-from cnnviz.domains.space import Subject
 from cnnviz.errors import require, require_count, shape_text
-from cnnviz.methods import presets
-from cnnviz.methods.constraints import PENALTIES, Constraints
-from cnnviz.methods.cropping import Crop, plan_crop
+from cnnviz.methods.defaults import UnitDefaults
 from cnnviz.methods.diagnostics import Diagnostics
-from cnnviz.methods.guidance import Guidance, GuidanceLayers
+from cnnviz.methods.guidance import Guidance
 from cnnviz.methods.method import Method
 from cnnviz.methods.planner import Planner
-from cnnviz.methods.schedule import Phase, Schedule, steps_for
 from cnnviz.methods.starts import Start, require_feather, sources_in
 from cnnviz.models import hardware
-from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
-from cnnviz.models.extractor import Extractor
 from cnnviz.models.model import Model
-from cnnviz.models.ops import SIGMOIDS
 from cnnviz.objectives.base import Objective, ObjectiveLike
 from cnnviz.objectives.binding import tried
 from cnnviz.objectives.blend import Blend, OneUnit
@@ -38,19 +30,12 @@ from cnnviz.objectives.composite import Stack, as_objective
 from cnnviz.objectives.units import Indices, numbers_in
 from cnnviz.optim.plan import Found
 from cnnviz.optim.run import FRAMES, Plans, Run
-from cnnviz.optim.search import Search
 from cnnviz.options import documented, options_of
 from cnnviz.results.result import Result
-from cnnviz.tensors.sizing import resolve_size, scaled
+from cnnviz.tensors.sizing import resolve_size
 
 MOST_EXAMPLES, MOST_VARIANTS, LONGEST_ROW = 48, 100, 10
 TRIAL_STEPS = 6
-LIKE_WEIGHT = 1.0
-# Nothing else then keeps a picture from turning gaudy.
-CONTRAST_WITHOUT_STATISTICS = 0.95
-WAKING_LEAK, SEARCH_SOFTNESS = 0.25, 0.4
-# With no identity path from end to end, the gradient is far noisier.
-SIDE_BY_SIDE_SOFTNESS = 1.5
 
 
 @documented("maximize")
@@ -161,7 +146,7 @@ class Maximizer(Method):
             12 * space.channels * math.prod(self._size), hardware.CPU, "Choose a smaller --size."
         )
         with noting_changes() as self._changes:
-            grey = self._named.get("grey", False)
+            grey = self._overrides.named.get("grey", False)
             start = Start.read(space, sources, self.mask, self._size, self.feather, grey=grey)
         self._start = replace(start, module=module)
         self._examples = self._like.sample(MOST_EXAMPLES).to(self._device) if self._like else None
@@ -184,7 +169,12 @@ class Maximizer(Method):
     def _fit_to_module(self, x: Tensor, count: int, sources: Sequence[Any]) -> int:
         """Takes the size from the canvas's output, and gives the number of samples."""
         require(
-            not (sources or self._variants > 1 or self.batch_size or self._named.get("coarse")),
+            not (
+                sources
+                or self._variants > 1
+                or self.batch_size
+                or self._overrides.named.get("coarse")
+            ),
             "A module as the canvas makes one batch, from where it stands. So it cannot go with "
             "start, accentuate, diverse, batch_size or coarse.",
         )
@@ -217,167 +207,44 @@ class Maximizer(Method):
         ]
 
     def _planner(self, objective: Objective, numbers: Sequence[int]) -> Planner:
-        model, size, module = self._model, self._size, self._overrides.module
-        raised = objective.minimized() if self.minimize else objective
-        guidance = self._guidance(objective)
-        layers = [model.layer(name) for name in objective.layers]
-        guides = GuidanceLayers.chosen(
-            model, layers, guidance, bool(self._like), self._variants > 1
+        model = self._model
+        defaults = UnitDefaults(
+            model=model,
+            objective=objective,
+            size=self._size,
+            overrides=self._overrides,
+            quality=self.quality,
+            steps=self.steps,
+            minimizes=self.minimize,
+            accentuates=self.accentuate is not None,
+            is_diverse=self._variants > 1,
+            examples=self._examples,
+            device=self._device,
+            precision=self.precision,
         )
-        extractor = Extractor(
-            model, [*objective.layers, *guides.names], self._device, self.precision
-        )
-        extractor.require_room(size)
-        may_cut = objective.takes_any_size and not self._has_functions
-        crop = (
-            Crop.whole(raised, size)
-            if module
-            else plan_crop(raised, extractor, size, may_cut=may_cut)
-        )
-        if not extractor.backend.knows_graph:
-            guidance = replace(guidance, shortcuts=0.0, focus=0.0)
-        if "coarse" not in self._named and not extractor.ops.isdisjoint(SIGMOIDS):
-            guidance = replace(guidance, coarse=min(guidance.coarse, presets.COARSE_WITH_GATES))
-        is_object = objective.subject(model) == "whole" and self.accentuate is None
-        by_quality = presets.steps_by_quality(
-            model,
-            layers,
-            is_object=is_object,
-            is_multi_scale=bool(guidance.coarse) and not presets.has_attention(extractor),
-        )
-        steps = steps_for(self.quality, self.steps, by_quality)
-        bare = Schedule(
-            model.space, self._device, crop.window_size, steps, (), Constraints(), self._overrides
-        )
-        if isinstance(model.space, Discrete):
-            schedule, fallbacks, chosen = self._searches(model.space, bare)
-        else:
-            schedule, fallbacks = self._schedules(
-                objective, bare, crop, extractor, guidance, guides
-            )
-            chosen = vars(guidance) | ({} if schedule.priors else {"statistics": 0.0})
         # A module may draw several samples of one unit.
         names = list(zip(objective.units(model), objective.streams(model), strict=True))
         names += [(f"{names[0][0]} ({n + 1})", f"{names[0][1]} {n}") for n in numbers[len(names) :]]
-        whole_batch = len(numbers) if module or objective.is_one_batch else 0
-        is_first = bool(layers) and all(layer.depth == 1 for layer in layers)
-        is_texture = isinstance(model.space, Image) and objective.subject(model) == "texture"
-        is_asked_bare = self.minimize or self._named.get("raw") or not self.surrogate
-        shows_pattern = is_first and is_texture and objective.takes_any_size and not is_asked_bare
-        chosen |= {"first_layer_pattern": True} if shows_pattern else {}
+        whole_batch = len(numbers) if self._overrides.module or objective.is_one_batch else 0
+        most = defaults.extractor.capacity(defaults.crop.window_size)
         return Planner(
-            shows_pattern=shows_pattern,
             objective=objective,
             sign=-1 if self.minimize else 1,
             units=[unit for unit, _ in names],
             streams=[stream for _, stream in names],
             numbers=numbers,
-            extractor=extractor,
-            crop=crop,
+            extractor=defaults.extractor,
+            crop=defaults.crop,
             start=self._start,
-            schedule=schedule,
-            fallbacks={} if module else fallbacks,
-            capacity=self.batch_size or whole_batch or extractor.capacity(crop.window_size),
+            schedule=defaults.schedule,
+            fallbacks=defaults.fallbacks,
+            capacity=self.batch_size or whole_batch or most,
             seed=self.seed,
             variants=self._variants,
-            compared=guides.compared,
-            options=self._asked_for() | _penalties_of(objective, model) | chosen,
+            compared=defaults.guides.compared,
+            options=self._asked_for() | _penalties_of(objective, model) | defaults.settings(),
+            shows_pattern=defaults.shows_pattern,
         )
-
-    @property
-    def _has_functions(self) -> bool:
-        return bool(self._named.get("regularizers") or self._named.get("transforms"))
-
-    def _may_shrink(self, objective: Objective) -> bool:
-        """A user's code, or a literal weight, may count on the size and on the edges."""
-        return objective.takes_any_size and not (objective.has_penalties or self._has_functions)
-
-    def _preset(
-        self, objective: Objective, size: Sequence[int], subject: Subject
-    ) -> dict[str, Any]:
-        layers = [self._model.layer(name) for name in objective.layers]
-        return presets.preset_for(self._model, layers, size, subject, self.accentuate is not None)
-
-    def _guidance(self, objective: Objective) -> Guidance:
-        preset = self._preset(objective, self._size, objective.subject(self._model))
-        preset |= {} if self._may_shrink(objective) else {"coarse": 0.0, "focus": 0.0}
-        guidance = self._chosen(Guidance, preset)
-        is_like = self._like and "statistics" not in self._named
-        return replace(guidance, statistics=LIKE_WEIGHT) if is_like else guidance
-
-    def _schedules(
-        self,
-        objective: Objective,
-        bare: Schedule,
-        crop: Crop,
-        extractor: Extractor,
-        guidance: Guidance,
-        guides: GuidanceLayers,
-    ) -> tuple[Schedule, dict[str, Schedule]]:
-        """The usual one, and those for a second and a third try."""
-
-        def preset(subject: Subject, *, has_penalties: bool) -> dict[str, Any]:
-            whole = self._preset(objective, crop.field_size, subject)
-            return {k: v for k, v in whole.items() if has_penalties or k not in PENALTIES}
-
-        def fallback(constraints: Constraints) -> Schedule:
-            *early, last = presets.phases_for(constraints.canvas)
-            phases = [*(replace(phase, leak=WAKING_LEAK) for phase in early), last]
-            return replace(bare, constraints=constraints, phases=phases)
-
-        subject = objective.subject(self._model)
-        is_object = subject == "whole" and guidance != Guidance()
-        bare = replace(
-            bare, rules=BackwardRules(straight_through=self.minimize), examples=self._examples
-        )
-        priors = guides.priors(extractor, guidance.statistics, self._examples)
-        # Where the user has weighed penalties of their own, the preset's would empty the picture.
-        usual = preset(subject, has_penalties=not objective.has_penalties)
-        if is_object and not priors and "contrast" in usual:
-            usual["contrast"] = min(usual["contrast"], CONTRAST_WITHOUT_STATISTICS)
-        constraints = self._chosen(Constraints, usual)
-        canvas = usual.get("canvas", "pixel") if bare.overrides.module else constraints.canvas
-        softness = SIDE_BY_SIDE_SOFTNESS if is_object and extractor.is_side_by_side else 1
-        phases = presets.phases_for(canvas, guidance.coarse, softness=softness, is_object=is_object)
-        if bare.overrides.module:  # It gets no second try, so units that are off are woken now.
-            phases.insert(0, replace(phases[0], share=0.15, softness=0, leak=WAKING_LEAK))
-        is_soft = any(phase.softness for phase in phases)
-        rules = replace(
-            presets.rules_for(extractor, is_object=is_object) if is_soft else TRUE_GRADIENT,
-            shortcuts=guidance.shortcuts,
-            focus=guidance.focus,
-            last_map=guides.last_map,
-            straight_through=self.minimize,
-        )
-        smallest = scaled(bare.size, 1 - guidance.coarse)
-        enlarges = not (self._may_shrink(objective) and extractor.takes(smallest))
-        schedule = replace(
-            bare,
-            phases=phases,
-            constraints=constraints,
-            rules=rules,
-            priors=priors,
-            enlarges=enlarges,
-        )
-        presets_left = {"gentle": preset("texture", has_penalties=False), "raw": {}}
-        return schedule, {
-            name: fallback(self._chosen(Constraints, left)) for name, left in presets_left.items()
-        }
-
-    def _searches(
-        self, space: Discrete, bare: Schedule
-    ) -> tuple[Schedule, dict[str, Schedule], dict[str, Any]]:
-        """As `_schedules`, with what there is to record of them."""
-        off = vars(Constraints()) | vars(Guidance()) | {"lr": None, "optimizer": None}
-        given = self._named | {"lr": self.lr, "optimizer": self.optimizer}
-        unfit = ", ".join(k for k, value in given.items() if value and value != off.get(k, value))
-        require(not unfit, f"A {space.noun} is changed piece by piece, so {unfit} cannot apply.")
-        search = Search(space, prunes=not self._named.get("raw"))
-        usual, gentle = (
-            replace(bare, phases=[Phase(1, search, softness=SEARCH_SOFTNESS, leak=leak)])
-            for leak in (0, WAKING_LEAK)
-        )
-        return usual, {"gentle": gentle}, {"keeps": space.keeps if search.prunes else None}
 
     def _asked_for(self) -> dict[str, Any]:
         ways = ("minimize", "diverse", "interpolate", "transparent", "feather")

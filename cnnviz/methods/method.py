@@ -5,15 +5,15 @@ import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import nn
 
 from cnnviz.errors import nearest, require, require_within
-from cnnviz.methods.constraints import NOT_FOR_MODULES, PENALTIES, Constraints, Regularizer
+from cnnviz.methods.constraints import Constraints, Regularizer
 from cnnviz.methods.guidance import Guidance
-from cnnviz.methods.schedule import Overrides
+from cnnviz.methods.overrides import Overrides
 from cnnviz.methods.sweeps import cases_of, contact_sheet
 from cnnviz.models import hardware
 from cnnviz.models.model import Model, require_model
@@ -25,8 +25,6 @@ from cnnviz.progress import ProgressCallback
 from cnnviz.results.result import Result
 from cnnviz.tensors.sizing import Size
 from cnnviz.tensors.transforms import Transform
-
-Chosen = TypeVar("Chosen", Constraints, Guidance)
 
 #: The options that a preset has values for, and `raw`, which drops those.
 PRESET_OPTIONS = ("raw", *(each.name for kind in (Constraints, Guidance) for each in fields(kind)))
@@ -106,7 +104,6 @@ class Method(ABC):
         if self._is_stale:
             self._model = require_model(self.model)
             self._device = hardware.pick_device(self.device, self._model.module)
-            self._named = self._named_options()
             with hardware.working(self._device, self.seed):
                 self._overrides = self._checked_overrides()
                 self._prepare()
@@ -141,6 +138,7 @@ class Method(ABC):
         return {name: value for name, value in named.items() if value is not None}
 
     def _checked_overrides(self) -> Overrides:
+        named = self._named_options()
         if self.lr is not None:
             require_within("lr", self.lr, 1e6)
         require(
@@ -149,28 +147,14 @@ class Method(ABC):
             "lambda parameters: torch.optim.SGD(parameters, 0.1).",
         )
         require(
-            self.surrogate or not (self._named.get("shortcuts") or self._named.get("focus")),
+            self.surrogate or not (named.get("shortcuts") or named.get("focus")),
             "shortcuts and focus change the gradient, so they cannot go with true gradients.",
         )
-        canvas, shape = self._named.get("canvas"), self._model.space.shape
+        canvas, shape = named.get("canvas"), self._model.space.shape
         module = (
             ModuleCanvas(canvas, shape, self._device) if isinstance(canvas, nn.Module) else None
         )
-        return Overrides(self.lr, self.optimizer, self.surrogate, module)
-
-    def _chosen(self, kind: type[Chosen], preset: Mapping[str, Any]) -> Chosen:
-        """A preset under the user's options."""
-        # A module is a prior in itself, and the preset's penalties would fade all of it at once.
-        unfit: tuple[str, ...] = (
-            (*NOT_FOR_MODULES, *PENALTIES, "coarse") if self._overrides.module else ()
-        )
-        unfit += () if self.surrogate else ("shortcuts", "focus")
-        unfit += ("density",) if self._named.keys() & {"l1", "l2"} else ()
-        kept = {} if self._named.get("raw") else {k: preset[k] for k in preset.keys() - unfit}
-        merged = kept | self._named
-        return kind(
-            **{each.name: merged[each.name] for each in fields(kind) if each.name in merged}
-        )
+        return Overrides(named, self.lr, self.optimizer, self.surrogate, module)
 
     def _options(self, method: str) -> dict[str, Any]:
         return {"method": method, "quality": self.quality, "surrogate": self.surrogate}

@@ -3,7 +3,7 @@
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Concatenate, Protocol
 
@@ -183,8 +183,10 @@ class PhotoMethod(Method):
             not space.reader.invert,
             f"{self.NAME} gives a photo back as it is, so it cannot invert.",
         )
-        self._named = {"padding": "wrap"} | self._named
-        self._constraints = self._chosen(Constraints, preset)
+        self._overrides = replace(
+            self._overrides, named={"padding": "wrap", **self._overrides.named}
+        )
+        self._constraints = self._overrides.chosen(Constraints, preset)
         require(
             self._constraints.canvas != "phase",
             "A phase canvas would replace the photo's own spectrum. Choose fourier or pixel.",

@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -12,16 +12,14 @@ from cnnviz.choices import QUALITIES
 from cnnviz.domains.space import Space
 from cnnviz.errors import require_choice, require_count
 from cnnviz.methods.constraints import Constraints
+from cnnviz.methods.overrides import Overrides
 from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules
 from cnnviz.objectives.base import Objective
 from cnnviz.objectives.priors import Prior
 from cnnviz.optim.loop import Stage
-from cnnviz.optim.optimizers import Optimizer, OptimizerFactory, Scheduled, TorchOptimizer
-from cnnviz.optim.parameterizations import ModuleCanvas
+from cnnviz.optim.optimizers import Optimizer
 from cnnviz.tensors.resampling import resized
 from cnnviz.tensors.sizing import scaled
-
-MODULE_LR = 0.01
 
 
 @dataclass(frozen=True)
@@ -40,26 +38,6 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Overrides:
-    """What a user has asked of every stage, whatever the method would choose."""
-
-    lr: float | None = None
-    optimizer: OptimizerFactory | None = None
-    surrogate: bool = True
-    module: ModuleCanvas | None = None
-
-    def optimizers(self, usual: Sequence[Optimizer]) -> Sequence[Optimizer]:
-        if self.optimizer:
-            return [TorchOptimizer(self.optimizer, self.lr)] * len(usual)
-        if self.module:
-            return [TorchOptimizer(torch.optim.Adam, self.lr or MODULE_LR)] * len(usual)
-        if self.lr is None:
-            return usual
-        scheduled = [each for each in usual if isinstance(each, Scheduled)]
-        return [each.rescaled(scheduled[0].lr, self.lr) for each in scheduled]
-
-
-@dataclass(frozen=True)
 class Schedule:
     space: Space
     device: torch.device
@@ -67,7 +45,7 @@ class Schedule:
     steps: int
     phases: Sequence[Phase]
     constraints: Constraints
-    overrides: Overrides = Overrides()
+    overrides: Overrides = field(default_factory=Overrides)
     #: All but the softness and the leak, which are each phase's.
     rules: BackwardRules = TRUE_GRADIENT
     priors: Sequence[Prior] = ()
