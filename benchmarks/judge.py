@@ -84,10 +84,16 @@ class Siglip:
             torch.save(torch.cat(parts), CAPTIONS)
         self.captions = torch.nn.functional.normalize(torch.load(CAPTIONS))
 
-    def names(self, path):
+    def embedding(self, path):
         picture = Image.open(path).convert("RGB").resize((224, 224), Image.Resampling.BICUBIC)
-        embedding = self.model.vision_model(2 * to_tensor(picture)[None] - 1).pooler_output
-        return (embedding @ self.captions.T).argmax().item()
+        embedding = self.model.vision_model(2 * to_tensor(picture)[None] - 1).pooler_output[0]
+        return embedding / embedding.norm()
+
+    def names(self, path):
+        return (self.captions @ self.embedding(path)).argmax().item()
+
+    def likeness(self, path, other):
+        return self.embedding(path).dot(self.embedding(other)).item()
 
 
 def share_at_extremes(path):

@@ -11,7 +11,6 @@ from cnnviz.drawing.sheets import grid
 from harness import CNNVIZ, HERE, OUT, peer_program, table, whole_process
 from judge import RELU4_2, STYLE_LAYERS, StyleJudge
 
-# The defaults were not tuned on this pair.
 PHOTO, PAINTING = "photos/coffee.png", "styles/munch_the_scream.jpg"
 # On timm's weights neural-style's own defaults diverge. These give it a fair picture.
 WEIGHTS = {"content": 5, "style": 3e7, "tv": 1e-5}
@@ -27,21 +26,29 @@ def peer(program, *options):
     return whole_process(peer_program(program), *shared, *options)
 
 
-def at_512(path):
+def scaled_to(long_side, path):
     """Scaled beforehand, so that no tool's own resampling changes the problem."""
-    picture, scaled = Image.open(path).convert("RGB"), OUT / f"{path.stem}-512.png"
-    picture.thumbnail((512, 512), Image.Resampling.LANCZOS)
-    picture.save(scaled)
+    picture, scaled = Image.open(path).convert("RGB"), OUT / f"{path.stem}-{long_side}.png"
+    size = [round(side * long_side / max(picture.size)) for side in picture.size]
+    picture.resize(size, Image.Resampling.LANCZOS).save(scaled)
     return scaled
 
 
-def compare_style(data):
-    photo, painting, judge = at_512(data / PHOTO), at_512(data / PAINTING), StyleJudge()
-    theirs = peer(
+def neural_style(photo, painting, output, *options):
+    return peer(
         "neural-style",
-        *("-content_image", photo, "-style_image", painting, "-output_image", "peer.png"),
+        *("-content_image", photo, "-style_image", painting, "-output_image", output, *options),
         *("-init", "image", "-style_weight", WEIGHTS["style"], "-tv_weight", WEIGHTS["tv"]),
     )
+
+
+def compare_style(data):
+    photo, painting, judge = (
+        scaled_to(512, data / PHOTO),
+        scaled_to(512, data / PAINTING),
+        StyleJudge(),
+    )
+    theirs = neural_style(photo, painting, "peer.png")
     at_300 = (OUT / "peer_300.png").stat().st_mtime - theirs.began
     ours = whole_process(*CNNVIZ, "style", photo, "--style", painting, "-q", "-o", "style.png")
 
@@ -78,7 +85,7 @@ def compare_style(data):
 
 
 def compare_dream(data):
-    photo = at_512(data / PHOTO)
+    photo = scaled_to(512, data / PHOTO)
 
     def theirs(steps):
         return peer(

@@ -12,6 +12,7 @@ import digits
 import domains
 import filters
 import inside
+import pairs
 import photos
 import small
 from harness import OUT, hardware
@@ -31,6 +32,7 @@ SUITES = {
     "commands": breadth.measure_commands,
     "domains": domains.measure,
     "style": photos.compare_style,
+    "pairs": pairs.compare,
     "dream": photos.compare_dream,
     "large": photos.measure_large,
 }

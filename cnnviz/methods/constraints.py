@@ -160,6 +160,8 @@ class Constraints:
         device: torch.device,
         examples: Tensor | None = None,
         slowest: float = 1,
+        *,
+        soft: bool = True,
     ) -> Parameterization:
         """That of a named canvas, for inputs of (channels, *size)."""
         colours = colour_axes(shape[0], decorrelate=self.decorrelate, grey=self.grey)
@@ -169,7 +171,7 @@ class Constraints:
         if self.canvas == "phase":
             return PhaseCanvas(shape, device, colours, self.falloff, examples)
         return FourierCanvas(
-            shape[1:], device, colours, soft=True, falloff=self.falloff, slowest=slowest
+            shape[1:], device, colours, soft=soft, falloff=self.falloff, slowest=slowest
         )
 
 

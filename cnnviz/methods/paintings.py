@@ -1,6 +1,6 @@
-"""Paintings, and the statistics that make up their style."""
+"""Paintings, and where in the photo each applies."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,9 +8,7 @@ from torch import Tensor
 
 from cnnviz.errors import require
 from cnnviz.io.reading import PictureLike, name_of
-from cnnviz.objectives.base import Read
-from cnnviz.objectives.style import Moments, Region, StyleLoss
-from cnnviz.objectives.tiles import Tiling
+from cnnviz.objectives.style import Region, Style
 
 
 @dataclass(frozen=True)
@@ -52,22 +50,9 @@ def as_paintings(given: Paintings) -> list[Painting]:
     return [each if isinstance(each, Painting) else Painting(each) for each in listed]  # type: ignore[arg-type]
 
 
-def measure_style(
-    tiling: Tiling, read: Read, layers: Sequence[str], x: Tensor
-) -> dict[str, Moments]:
-    survey = StyleLoss(tiling, dict.fromkeys(layers, 1.0), [Region({})], loss="wasserstein")
-    sums = survey.sums(read, x)
-    return {name: Moments.of(sums[3 * i : 3 * i + 3]) for i, name in enumerate(layers)}
-
-
-def blend(styles: Sequence[tuple[float, Mapping[str, Moments]]]) -> dict[str, Moments]:
-    layers = styles[0][1]
-    return {name: Moments.mixed([(share, each[name]) for share, each in styles]) for name in layers}
-
-
 def regions(
     paintings: Sequence[Painting],
-    styles: Sequence[Mapping[str, Moments]],
+    styles: Sequence[Style],
     masks: Sequence[Tensor | None],
 ) -> list[Region]:
     """Each masked painting has its region. Those without a mask share the rest, as a blend."""
@@ -79,8 +64,24 @@ def regions(
     ]
     if shared := [(painting.weight, style) for painting, style, mask in entries if mask is None]:
         rest = None if not found else 1 - covered(masks)
-        found.append(Region(blend(shared), rest, 1.0 if rest is None else rest.mean().item()))
+        found.append(Region(Style.mixed(shared), rest, 1.0 if rest is None else rest.mean().item()))
     return found
+
+
+def composite(
+    paintings: Sequence[Painting],
+    pictures: Iterable[Tensor],
+    masks: Sequence[Tensor | None],
+    x: Tensor,
+) -> Tensor:
+    """x with each painting's picture laid over it, where and as much as that painting applies."""
+    rest = 1 - covered(masks) if any(mask is not None for mask in masks) else x.new_ones(())
+    total = x.new_zeros(())
+    for painting, picture, mask in zip(paintings, pictures, masks, strict=True):
+        weight = painting.weight * (rest if mask is None else mask)
+        total = total + weight
+        x = x.lerp(picture, weight / total.clamp(min=1e-30))
+    return x
 
 
 def covered(masks: Sequence[Tensor | None]) -> Tensor:

@@ -35,6 +35,8 @@ class Phase:
     slowest: float = 1.0
     softness: float = 0.0
     leak: float = 0.0
+    #: See `PixelCanvas`. A soft canvas is slow to repaint what starts out black or white.
+    has_soft_canvas: bool = True
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,9 @@ class Schedule:
         return Stage(
             objective_at(size),
             self.overrides.module
-            or own.parameterization(shape, self.device, self.examples, phase.slowest),
+            or own.parameterization(
+                shape, self.device, self.examples, phase.slowest, soft=phase.has_soft_canvas
+            ),
             optimizer,
             size,
             steps,

@@ -1,16 +1,17 @@
-"""Style transfer: a photo's deep activations with a painting's filter correlations."""
+"""Style transfer: a photo's deep activations with a painting's features."""
 
 import copy
 import functools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import torch
 from PIL import Image
 from torch import Tensor
 
+from cnnviz.choices import STYLE_LOSSES
 from cnnviz.domains.image.framing import covering
 from cnnviz.errors import require, require_choice, require_count
 from cnnviz.io.colour import with_palette
@@ -22,7 +23,7 @@ from cnnviz.methods.schedule import Phase, pyramid, steps_for
 from cnnviz.methods.starts import require_feather
 from cnnviz.models import trunk
 from cnnviz.models.model import Model
-from cnnviz.objectives.style import LOSSES, Moments, StyleLoss
+from cnnviz.objectives.style import Style, StyleLoss
 from cnnviz.optim.lbfgs import LBFGS
 from cnnviz.optim.optimizers import RMSprop
 from cnnviz.optim.run import Plans
@@ -36,7 +37,9 @@ from cnnviz.tensors.sizing import scaled
 STEPS = {"draft": 15, "standard": 42, "best": 200}
 MORE_PER_HALVING = 1.7
 LONG_SIDE, COARSEST = 512, 128
-STYLE_WEIGHT = {"gram": 3.3, "wasserstein": 10.0}
+STYLE_WEIGHT = {"nearest": 9.0, "gram": 8.0, "wasserstein": 18.0}
+# At each scale, places are matched anew after about this many steps.
+STEPS_PER_MATCHING, MOST_MATCHINGS = 28, 4
 STARTS = ("tinted", "photo", "noise", "painting")
 # The coarser scales, which lay out the large shapes, leave this much of a painting out all round.
 # Whatever lies along its edges, a frame or bare canvas, would be drawn along the result's.
@@ -61,7 +64,7 @@ class Stylist(PhotoMethod):
     _: KW_ONLY
     strength: float = 1.0
     style_scale: float = 1.0
-    loss: str = "gram"
+    loss: str | None = None
     start: PictureLike | None = None
     scales: int | None = None
     style_layers: Layers | None = None
@@ -76,8 +79,12 @@ class Stylist(PhotoMethod):
     def _long_side(self) -> int:
         return LONG_SIDE
 
+    @property
+    def _loss(self) -> str:
+        return self.loss or ("nearest" if self.normalize else "gram")
+
     def _prepare(self) -> None:
-        self._prepare_for({"canvas": "fourier", "falloff": 0.5})
+        self._prepare_for({"canvas": "fourier", "falloff": 0.35})
         self._check()
         read = self._space.reader.picture
         self._paintings = paintings.as_paintings(self.painting)
@@ -96,7 +103,11 @@ class Stylist(PhotoMethod):
 
     def _check(self) -> None:
         steps_for(self.quality, self.steps, STEPS)
-        require_choice("loss", self.loss, LOSSES)
+        require_choice("loss", self._loss, STYLE_LOSSES)
+        require(
+            self.normalize or self._loss != "nearest",
+            "The nearest loss is always normalized. Choose gram or wasserstein.",
+        )
         require(0 < self.strength < 1e6, f"strength must be above 0, not {self.strength}.")
         require(
             0.02 <= self.style_scale <= 8, f"style_scale must be 0.02 to 8: {self.style_scale}."
@@ -127,9 +138,7 @@ class Stylist(PhotoMethod):
         size, module = photo.size if photo else self._texture_size(), self._overrides.module
         picture = photo.picture if photo else Image.new("RGB", (size[1], size[0]), "grey")
         original, mask = self._greyed(self._pixels(picture)), self._changeable(size)
-        choice = self.start
-        if choice is None:
-            choice = "noise" if not photo else "tinted" if len(self._paintings) == 1 else "photo"
+        choice = ("tinted" if photo else "noise") if self.start is None else self.start
         if module:
             module.require_one_of(size)
         start = module.start() if module else self._greyed(self._first_guess(choice, original))
@@ -143,14 +152,16 @@ class Stylist(PhotoMethod):
             "content_layers": content,
             "start": "canvas" if module else name_of(choice),
             "scales": len(phases),
-            **{key: getattr(self, key) for key in ("strength", "style_scale", "loss", "normalize")},
+            "loss": self._loss,
+            **{key: getattr(self, key) for key in ("strength", "style_scale", "normalize")},
         }
 
         def objective_at(each: tuple[int, ...]) -> StyleLoss:
             return self._objective(resized(original, each), content, max(each) / max(size))
 
         def plans() -> Plans:
-            stages = self._schedule(size, steps, phases).stages(objective_at)
+            parts = _rematching(phases, steps) if self._loss == "nearest" else phases
+            stages = self._schedule(size, steps, parts).stages(objective_at)
             yield self._plan(photo, stages, original, start, mask, options)
 
         return plans(), steps
@@ -161,7 +172,12 @@ class Stylist(PhotoMethod):
         suits_lbfgs = self._constraints.is_deterministic and self.lr is None
         optimizer = LBFGS(normalize=self.normalize) if suits_lbfgs else RMSprop(0.04, 0.004)
         return [
-            Phase(MORE_PER_HALVING ** min(2, math.log2(512 / max(scaled(size, s)))), optimizer, s)
+            Phase(
+                MORE_PER_HALVING ** min(2, math.log2(512 / max(scaled(size, s)))),
+                optimizer,
+                s,
+                has_soft_canvas=False,
+            )
             for s in pyramid(size, 2, 1 if self._overrides.module else count, self._tiling.least)
         ]
 
@@ -172,25 +188,30 @@ class Stylist(PhotoMethod):
         style, strength = self._style_weights, self.strength
         if self.normalize:
             style, content = _shares_of_one(style), _shares_of_one(content)
-            strength *= STYLE_WEIGHT[self.loss]
+            # Squared, to tell against so stiff a content loss.
+            strength = STYLE_WEIGHT[self._loss] * strength**2
         return StyleLoss(
             self._tiling,
             {name: strength * weight for name, weight in style.items()},
             paintings.regions(self._paintings, styles, masks),
             content,
             self._tiling.whole_maps(self._extractor, x, list(content)),
-            self.loss,
+            self._loss,
             self.normalize,
         )
 
-    def _analyse(self, long_side: int, rim: float) -> list[dict[str, Moments]]:
+    def _analyse(self, long_side: int, rim: float) -> list[Style]:
         layers, styles = list(self._style_weights), []
         for picture in self._pictures:
             size = scaled(picture.size[::-1], long_side / max(picture.size))
             self._require_room(size)
             x = self._pixels(picture, size)
             x = x[:, :, *(slice(round(rim * n), n - round(rim * n)) for n in size)]
-            styles.append(paintings.measure_style(self._tiling, self._extractor, layers, x))
+            styles.append(
+                Style.of(
+                    self._tiling, self._extractor, layers, x, with_banks=self._loss == "nearest"
+                )
+            )
         return styles
 
     def _style_masks(self, size: Sequence[int], scale: float = 1) -> list[Tensor | None]:
@@ -209,9 +230,11 @@ class Stylist(PhotoMethod):
             return self._pixels(covering(self._start_picture, size, BICUBIC))
         if choice == "photo":
             return original
-        painting = self._pixels(covering(self._pictures[0], size, BICUBIC))
+        pixels = (self._pixels(covering(each, size, BICUBIC)) for each in self._pictures)
         if choice == "tinted":
-            return with_palette(original, painting)
+            tints = (with_palette(original, each) for each in pixels)
+            return paintings.composite(self._paintings, tints, self._style_masks(size), original)
+        painting = next(pixels)
         if choice == "painting":
             return painting
         # Grain of every size, so that some survives down to the coarsest scale.
@@ -219,6 +242,16 @@ class Stylist(PhotoMethod):
         grains = (rng.normal(self._space.channels, *scaled(size, 0.5**k)) for k in range(4))
         noise = torch.stack([resized(grain, size) for grain in grains]).mean(0)
         return (painting.mean((2, 3), keepdim=True) + START_NOISE * noise).clamp(0, 1)
+
+
+def _rematching(phases: Sequence[Phase], steps: int) -> list[Phase]:
+    """Each in several parts, since places are matched as a stage begins."""
+    parts, total = [], sum(phase.share for phase in phases)
+    for phase in phases:
+        count = round(steps * phase.share / total / STEPS_PER_MATCHING)
+        count = min(max(1, count), MOST_MATCHINGS)
+        parts += [replace(phase, share=phase.share / count)] * count
+    return parts
 
 
 def _shares_of_one(weights: Mapping[str, float]) -> dict[str, float]:

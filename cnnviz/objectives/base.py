@@ -78,6 +78,7 @@ class Objective(ABC):
         >>> net = viz.load("digits")
         >>> class Peak(viz.Objective):
         ...     layers = ("conv2",)
+        ...
         ...     def score(self, activations):
         ...         return activations["conv2"][:, 3].amax((1, 2))
         >>> viz.maximize(net, Peak() - 0.01 * viz.L1(), steps=20).status

@@ -1,33 +1,45 @@
 """Limited-memory BFGS (Nocedal 1980), for one picture whose objective holds still."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from cnnviz.optim.optimizers import Evaluation, Scaling, Update, UpdateRule, by_first_gradient
+from cnnviz.optim.optimizers import Optimizer, Problem, by_first_gradient
 from cnnviz.tensors.magnitudes import magnitude
-from cnnviz.tensors.rng import SampleRNG
 
 FIRST_STEP, LONGEST_STEP = 0.01, 0.1
 # A step that loses more than this share of the value is taken back. Less may be rounding.
 SETBACK = 0.05
+# Its inverse must not overflow.
+LEAST_CURVATURE = 1e-30
 MEMORY, MEMORY_BYTES = 30, 300e6
 
 
 @dataclass(frozen=True)
-class LBFGS(UpdateRule):
+class LBFGS(Optimizer):
     """One evaluation for each step: in place of a line search, it takes back a step that fails."""
 
     #: Scale all gradients by the first one's size, so that penalty weights are relative.
     normalize: bool = True
 
-    def scaling(self) -> Scaling:
-        return by_first_gradient() if self.normalize else lambda _: 1.0
+    def start(self, problem: Problem) -> Callable[[], Tensor | None]:
+        state, canvas, accepted = _State(problem.steps), problem.parameterization, problem.x
+        scaling = by_first_gradient() if self.normalize else lambda _: 1.0
 
-    def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update:
-        return _State(steps).update
+        def step() -> Tensor:
+            nonlocal accepted
+            scores, value, gradient = problem.evaluate(scaling)
+            shape = gradient.shape
+            failed, last = state.update(value.sum(), gradient.flatten())
+            del gradient  # So that a large picture's copies do not pile up.
+            accepted = canvas.taken_back(problem.x, accepted, last.view(shape), failed)
+            problem.x = canvas.move(accepted, state.moved.view(shape).clone())
+            return scores
+
+        return step
 
 
 class _State:
@@ -45,31 +57,31 @@ class _State:
         #: Recent moves, how the gradient fell over each, and the pair's weight.
         self.pairs: deque[tuple[Tensor, Tensor, Tensor]] = deque()
 
-    def update(self, at: Evaluation) -> Tensor:
-        now, value = at.gradient.flatten(), at.value.sum()
+    def update(self, value: Tensor, now: Tensor) -> tuple[Tensor, Tensor]:
+        """Chooses the next move. Returns whether the last one failed, and what it was."""
         if self.taken:
             self._learn(self.moved, self.gradient - now)
-            failed = ~(value >= self.value - SETBACK * self.value.abs())
-            back = self.moved * failed
-            longest = torch.where(failed, 0.3 * _size(self.moved), LONGEST_STEP)
+            failed, last = ~(value >= self.value - SETBACK * self.value.abs()), self.moved
+            longest = torch.where(failed, 0.3 * _size(last), LONGEST_STEP)
             now, value = (
                 torch.where(failed, self.gradient, now),
                 torch.where(failed, self.value, value),
             )
         else:
             self.gamma = FIRST_STEP / _size(now)
-            back, longest = now.new_zeros(()), now.new_full((), LONGEST_STEP)
+            failed, last = now.new_zeros((), dtype=torch.bool), now
+            longest = now.new_full((), LONGEST_STEP)
         self.taken += 1
         if self.taken == self.steps:
             longest = longest.clamp(max=FIRST_STEP / self.steps)  # Nothing would check this step.
         direction = self._direction(now)
         self.moved = direction.mul_((longest / _size(direction)).clamp(max=1))
         self.gradient, self.value = now, value
-        return (self.moved - back).view(at.gradient.shape)
+        return failed, last
 
     def _learn(self, moved: Tensor, fall: Tensor) -> None:
         curvature = moved.dot(fall)
-        useful = curvature > 1e-6 * moved.norm() * fall.norm()
+        useful = curvature > 1e-6 * moved.norm() * fall.norm() + LEAST_CURVATURE
         self.pairs.append((moved, fall, torch.where(useful, 1 / curvature, 0)))
         self.gamma = torch.where(useful, curvature / fall.dot(fall), self.gamma)
         if len(self.pairs) > min(MEMORY, max(1, MEMORY_BYTES / (2 * moved.nbytes))):

@@ -52,20 +52,16 @@ class Optimizer(ABC):
 
 
 class UpdateRule(Optimizer):
-    """Takes one evaluation for each step. Each sample keeps its own state."""
+    """Takes one gradient for each step, at a root mean square of 1. Samples share no state."""
 
     @abstractmethod
     def updates(self, steps: int, x: Tensor, rng: SampleRNG) -> Update: ...
 
-    def scaling(self) -> Scaling:
-        """By default each sample's gradient gets a root mean square of 1, at every step."""
-        return magnitude
-
     def start(self, problem: Problem) -> Callable[[], Tensor | None]:
-        update, scaling = self.updates(problem.steps, problem.x, problem.rng), self.scaling()
+        update = self.updates(problem.steps, problem.x, problem.rng)
 
         def step() -> Tensor | None:
-            evaluation = problem.evaluate(scaling)
+            evaluation = problem.evaluate(magnitude)
             scores, move = evaluation.scores, update(evaluation)
             del evaluation  # So that a large picture's copies do not pile up.
             if move is None:

@@ -46,6 +46,10 @@ class Parameterization(ABC):
     def move(self, x: Tensor, step: Tensor) -> Tensor:
         """The input after a step in these coordinates."""
 
+    def taken_back(self, x: Tensor, earlier: Tensor, step: Tensor, when: Tensor) -> Tensor:
+        """x, or if `when` is true, what it was before this step, which may have been clipped."""
+        return torch.where(when, earlier, x)
+
     def parameters(self, x: Tensor) -> list[Tensor]:
         """What a torch optimizer is given: here, how far the coordinates have come from x."""
         return [torch.zeros_like(self.gradient(x, torch.zeros_like(x)), requires_grad=True)]
@@ -186,17 +190,23 @@ class ModuleCanvas(Parameterization):
         return flattened(parts)[None]
 
     def move(self, x: Tensor, step: Tensor) -> Tensor:
-        for parameter, part in zip(
-            self._parameters, like_each(self._parameters, step), strict=True
-        ):
-            parameter.detach().add_(part)
+        self._shift(step)
         return self._rendered()
+
+    def taken_back(self, x: Tensor, earlier: Tensor, step: Tensor, when: Tensor) -> Tensor:
+        self._shift(-step * when)
+        return super().taken_back(x, earlier, step, when)
 
     def parameters(self, x: Tensor) -> list[Tensor]:
         return self._parameters
 
     def follow(self, x: Tensor, step: Tensor) -> Tensor:
         return self._rendered()
+
+    def _shift(self, step: Tensor) -> None:
+        parts = like_each(self._parameters, step)
+        for parameter, part in zip(self._parameters, parts, strict=True):
+            parameter.detach().add_(part)
 
     def _rendered(self) -> Tensor:
         """Its graph is kept for the next gradient, so the module runs once for each step."""

@@ -108,7 +108,7 @@ def test_a_zoom_is_an_animation():
     assert abs(first - last).mean() > 5 and abs(first.mean() - last.mean()) < 15
 
 
-@pytest.mark.parametrize("loss", ["gram", "wasserstein"])
+@pytest.mark.parametrize("loss", ["nearest", "gram", "wasserstein"])
 def test_style_takes_the_paintings_statistics_by_its_strength(loss):
     photo = smooth()
     weak, strong = (style(photo, loss=loss, strength=n, start="photo").inputs[0] for n in (1e-3, 1))
@@ -130,10 +130,11 @@ def test_without_normalizing_the_score_is_the_papers_loss():
     assert -result.scores.item() == pytest.approx(expected.item(), rel=1e-3)
 
 
-def test_a_blend_leans_to_the_heavier_painting():
-    x = style(smooth(), [viz.Painting(RED, 4), BLUE], steps=80).inputs[0]
+@pytest.mark.parametrize(("loss", "within"), [("gram", 0.1), ("nearest", 0.2)])
+def test_a_blend_leans_to_the_heavier_painting(loss, within):
+    x = style(smooth(), [viz.Painting(RED, 4), BLUE], steps=80, loss=loss).inputs[0]
     blend = 0.8 * gram(RED) + 0.2 * gram(BLUE)
-    assert (gram(x) - blend).norm() < 0.1 * (gram(RED) - gram(BLUE)).norm()
+    assert (gram(x) - blend).norm() < within * (gram(RED) - gram(BLUE)).norm()
 
 
 def test_masks_give_regions_their_own_style():
@@ -145,6 +146,38 @@ def test_masks_give_regions_their_own_style():
     )
     alone = style(photo, viz.Painting(RED, mask=LEFT), start="noise").inputs[0]
     assert torch.equal(alone[..., 32:], photo[..., 32:])
+
+
+def test_each_region_starts_in_its_own_paintings_palette():
+    stylist = viz.Stylist(small_model(), [viz.Painting(RED, mask=LEFT), BLUE], steps=1, lr=1e-6)
+    x = stylist(smooth(48, 32).repeat(1, 1, 2)).inputs[0]
+    for side, painting in ((x[..., :32], RED), (x[..., 32:], BLUE)):
+        torch.testing.assert_close(side.mean((1, 2)), painting.mean((1, 2)), atol=0.02, rtol=0)
+
+
+def test_nearest_paints_with_the_paintings_own_features_where_gram_only_has_their_statistics():
+    photo, painting = smooth(), (smooth(64, 64) > 0.5).float()
+
+    def distance(loss):
+        x = style(photo, painting, loss=loss, steps=80).inputs
+        own, theirs = (output_of(small_cnn(), "relu2", each) for each in (x, painting[None]))
+        return torch.cdist(own[0].flatten(1).T, theirs[0].flatten(1).T).amin(1).mean()
+
+    assert distance("nearest") < 0.95 * distance("gram")
+
+
+def test_the_default_loss_is_nearest_unless_the_losses_are_literal():
+    assert style(smooth(), steps=2).settings["loss"] == "nearest"
+    assert style(smooth(), steps=2, normalize=False).settings["loss"] == "gram"
+    with pytest.raises(viz.Error, match="always normalized"):
+        style(smooth(), loss="nearest", normalize=False)
+
+
+@pytest.mark.parametrize("flat", ["photo", "painting"])
+def test_one_flat_colour_is_no_obstacle(flat):
+    pictures = {"photo": smooth(), "painting": RED, flat: torch.full((3, 48, 64), 0.3)}
+    x = style(**pictures).inputs[0]
+    assert style_gap(x, pictures["painting"]) < 0.2
 
 
 def test_with_no_photo_it_makes_the_texture():

@@ -7,10 +7,9 @@ import torch
 from torch import nn
 
 import cnnviz as viz
-from cnnviz.methods.paintings import measure_style
 from cnnviz.models.extractor import Extractor
 from cnnviz.objectives.dream import DreamObjective
-from cnnviz.objectives.style import Region, StyleLoss
+from cnnviz.objectives.style import Region, Style, StyleLoss
 from cnnviz.objectives.tiles import Tiling
 from nets import CPU, chain
 
@@ -38,7 +37,8 @@ def styled(loss):
     def objective(tiling, network, x):
         torch.manual_seed(1)
         one, other = (
-            measure_style(tiling, network, LAYERS, torch.rand_like(x) ** n) for n in (1, 3)
+            Style.of(tiling, network, LAYERS, torch.rand_like(x) ** n, with_banks=True)
+            for n in (1, 3)
         )
         mask = torch.rand(x.shape[2:])
         content = tiling.whole_maps(network, x.flip(2), ["late"])
@@ -50,7 +50,7 @@ def styled(loss):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("padding", [0, 1])
-@pytest.mark.parametrize("make", [dreamt, styled("gram"), styled("wasserstein")])
+@pytest.mark.parametrize("make", [dreamt, *map(styled, ["nearest", "gram", "wasserstein"])])
 def test_tiled_and_untiled_agree(make, padding, seed):
     draw, network = random.Random(seed), network_for(padding)
     x = torch.rand(1, 3, draw.randint(90, 140), draw.randint(90, 140))

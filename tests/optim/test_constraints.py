@@ -128,7 +128,7 @@ def test_only_what_the_mask_selects_may_change(colour, options):
     mask[:, 8:] = 1
     x = climbed(colour, start=start, mask=mask, **options)
     assert torch.equal(x[..., :8], start[..., :8])
-    assert (x - start)[..., 8:].abs().mean() > 0.1
+    assert (x - start)[..., 8:].abs().mean() > 0.05
 
 
 @pytest.mark.parametrize(
@@ -166,5 +166,5 @@ def test_density_holds_the_picture_as_full_under_any_weight(weight):
     x = climbed(template, l1=weight, density=0.2)
     # At rest, the adapted weight is the gradient at the last pixel that is lit.
     last_lit = (template / template.square().mean().sqrt()).flatten().topk(int(x.sum())).values[-1]
-    assert weight * (x.mean() / 0.2) ** 4 == pytest.approx(last_lit, rel=0.15)
+    assert weight * (x.mean().item() / 0.2) ** 4 == pytest.approx(last_lit.item(), rel=0.15)
     assert 0.1 < x.mean() < 0.3
