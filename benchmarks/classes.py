@@ -18,31 +18,14 @@ ARCHITECTURES = (
 )
 CNNS = (VGG, INCEPTION, "resnet18.a1_in1k", RESNET)
 
-TUNED_ON = {
-    1,
-    96,
-    99,
-    130,
-    207,
-    269,
-    281,
-    292,
-    323,
-    417,
-    468,
-    483,
-    560,
-    704,
-    849,
-    949,
-    953,
-    954,
-    985,
-}
+TUNED_ON = {1, 96, 99, 130, 207, 269, 281, 292, 323, 417, 468, 483, 560, 704, 849, 949, 953}
+TUNED_ON |= {954, 985}
 CLASSES = random.Random(0).sample(sorted(set(range(1000)) - TUNED_ON), 24)
+# The first twelve also took part in tuning.
+HELD_OUT = CLASSES[12:]
 
 VIEWS = {"crop": 0, "padding": "baseline", "flip": False, "tint": 0, "noise": 0}
-GUIDANCE = {"coarse": 0, "shortcuts": 0, "focus": 0, "statistics": 0}
+GUIDANCE = {"coarse": 0, "shortcuts": 0, "focus": 0, "statistics": 0, "fade": 0}
 CLASSIC = {**VIEWS, **GUIDANCE, "tv": 0, "steps": 120}
 ABLATIONS = {
     "default": {},
@@ -96,22 +79,23 @@ def report(name, runs, columns=6):
 
 
 def compare(_data):
-    runs = [draw("lucent", RESNET, CLASSES[:6]), draw("cnnviz", RESNET, CLASSES)]
+    runs = [draw("lucent", RESNET, HELD_OUT[:6]), draw("cnnviz", RESNET, HELD_OUT)]
     for model in (VGG, INCEPTION):
-        runs += [draw("cnnviz", model, CLASSES[:6]), draw("classic", model, CLASSES[:6], **CLASSIC)]
+        runs += [
+            draw("cnnviz", model, HELD_OUT[:6]),
+            draw("classic", model, HELD_OUT[:6], **CLASSIC),
+        ]
     return report("classes", runs)
 
 
 def compare_architectures(_data):
-    return report(
-        "architectures", [draw("cnnviz", each, CLASSES[:12]) for each in ARCHITECTURES], 12
-    )
+    return report("architectures", [draw("cnnviz", each, HELD_OUT) for each in ARCHITECTURES], 12)
 
 
 def compare_maco(_data):
-    return report("maco", [draw(tool, RESNET, CLASSES[:2]) for tool in ("horama", "cnnviz")], 3)
+    return report("maco", [draw(tool, RESNET, HELD_OUT[:2]) for tool in ("horama", "cnnviz")], 3)
 
 
 def ablate(_data):
-    runs = [draw(name, RESNET, CLASSES[:8], **options) for name, options in ABLATIONS.items()]
+    runs = [draw(name, RESNET, HELD_OUT[:8], **options) for name, options in ABLATIONS.items()]
     return report("ablation", runs, columns=8)

@@ -51,7 +51,7 @@ def run(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("script", "inputs"), [("units.py", "pp"), ("inside.py", "ppf"), ("photos.py", "ppppp")]
+    ("script", "inputs"), [("units.py", "pp"), ("inside.py", "ppf"), ("photos.py", "pppppp")]
 )
 def test_picture_scripts(run, script, inputs):
     to_picture(torch.rand(3, 100, 100)).save("p.png")

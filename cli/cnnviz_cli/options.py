@@ -97,14 +97,18 @@ def group(*members: Decorator) -> Decorator:
 levels = option("--levels", type=parsing.FLOATS, metavar="BLACK,WHITE")
 
 
-def model(default: str | None = None) -> Decorator:
+def model(default: str | None = None, shown: str | None = None) -> Decorator:
     """The options that `session.load_model` takes."""
     return group(
         click.option(
             "-m",
             "--model",
             metavar="NAME",
-            **({"default": default, "show_default": True} if default else {"required": True}),
+            **(
+                {"default": default, "show_default": shown or True}
+                if default
+                else {"required": True}
+            ),
         ),
         file("--weights"),
         flag("--allow-pickle"),
@@ -206,6 +210,7 @@ guidance = group(
     number("--shortcuts", "SHARE"),
     number("--focus", "STRENGTH"),
     number("--statistics", "WEIGHT"),
+    number("--fade", "SHARE"),
     folder("--like"),
 )
 

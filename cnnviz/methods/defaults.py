@@ -29,10 +29,8 @@ from cnnviz.tensors.sizing import scaled
 
 LIKE_WEIGHT = 1.0
 # Nothing else then keeps a picture from turning gaudy.
-CONTRAST_WITHOUT_STATISTICS = 0.95
+CONTRAST_WITHOUT_STATISTICS = 1.05
 WAKING_LEAK, SEARCH_SOFTNESS = 0.25, 0.4
-# With no identity path from end to end, the gradient is far noisier.
-SIDE_BY_SIDE_SOFTNESS = 1.5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -97,7 +95,7 @@ class UnitDefaults:
             preset["contrast"] = min(preset["contrast"], CONTRAST_WITHOUT_STATISTICS)
         constraints = self.overrides.chosen(Constraints, preset)
         canvas = preset.get("canvas", "pixel") if module else constraints.canvas
-        softness = SIDE_BY_SIDE_SOFTNESS if is_object and extractor.is_side_by_side else 1
+        softness = presets.object_softness(extractor) if is_object else 1
         phases = presets.phases_for(canvas, guidance.coarse, softness=softness, is_object=is_object)
         if module:  # It gets no second try, so units that are off are woken now.
             phases.insert(0, replace(phases[0], share=0.15, softness=0, leak=WAKING_LEAK))
@@ -111,13 +109,12 @@ class UnitDefaults:
         )
         smallest = scaled(self.crop.window_size, 1 - guidance.coarse)
         enlarges = not (self._may_shrink and extractor.takes(smallest))
-        return replace(
-            self._schedule(phases, constraints), rules=rules, priors=priors, enlarges=enlarges
-        )
+        schedule = self._schedule(phases, constraints)
+        return replace(schedule, rules=rules, priors=priors, fade=guidance.fade, enlarges=enlarges)
 
     @cached_property
     def fallbacks(self) -> dict[str, Schedule]:
-        """For a second and a third try, with less and less of the preset."""
+        """For further tries, with less and less of the preset."""
         if isinstance(self.model.space, Discrete):
             return {"gentle": self._search(self.model.space, leak=WAKING_LEAK)}
         if self.overrides.module:
@@ -130,7 +127,9 @@ class UnitDefaults:
             rules = BackwardRules(straight_through=self.minimizes)
             return replace(self._schedule(phases, constraints), rules=rules)
 
-        return {
+        # Penalties that adapt leave no picture empty, so a unit that stayed off only needs waking.
+        usual = self.schedule.constraints
+        return ({"woken": fallback(vars(usual))} if usual.density else {}) | {
             "gentle": fallback(self._preset("texture", has_penalties=False)),
             "raw": fallback({}),
         }
@@ -173,8 +172,12 @@ class UnitDefaults:
         preset = presets.preset_for(
             self.model, self._layers, self.size, self._subject, self.accentuates
         )
-        preset |= {} if self._may_shrink else {"coarse": 0.0, "focus": 0.0}
+        preset |= {} if self._may_shrink else {"coarse": 0.0, "focus": 0.0, "fade": 0.0}
         guidance = self.overrides.chosen(Guidance, preset)
+        require(
+            not (guidance.fade and self.overrides.module),
+            "A module as the canvas makes the input itself, without fade.",
+        )
         is_like = self.examples is not None and "statistics" not in self.overrides.named
         return replace(guidance, statistics=LIKE_WEIGHT) if is_like else guidance
 

@@ -7,11 +7,13 @@ from typing import Any
 
 from torch import Tensor
 
+from cnnviz.domains.image.space import Image
 from cnnviz.errors import require, require_count
 from cnnviz.io.colour import with_palette
 from cnnviz.io.reading import PictureLike, names_of
+from cnnviz.methods.guidance import Guidance, GuidanceLayers
 from cnnviz.methods.photos import Layers, PhotoMethod, PhotoPlan, layer_weights, photo_options_of
-from cnnviz.methods.presets import rules_for
+from cnnviz.methods.presets import object_softness, rules_for
 from cnnviz.methods.schedule import Phase, pyramid, steps_for
 from cnnviz.methods.starts import require_feather
 from cnnviz.models import trunk
@@ -19,7 +21,7 @@ from cnnviz.models.layers import LOGITS
 from cnnviz.models.model import Model
 from cnnviz.objectives.dream import DreamObjective, damping_for, guide_features
 from cnnviz.objectives.units import Class, Filter, Indices
-from cnnviz.optim.optimizers import NormalizedGradient
+from cnnviz.optim.optimizers import NormalizedGradient, RMSprop
 from cnnviz.optim.plan import Found
 from cnnviz.optim.run import Plans
 from cnnviz.options import documented
@@ -33,6 +35,18 @@ LONG_SIDE, OCTAVE = 1024, 1.5
 COARSEST = 1 / 16
 LR, FULL_STRENGTH_OCTAVES = 0.012, 4
 SOFTNESS, WAKING_LEAK = 0.4, 0.05
+
+# A class is drawn as `maximize` draws one, or it would be a scatter of parts. Whole objects form
+# in the coarsest octaves, and the finer ones, which would break them up again, get little say.
+OBJECTS = {"falloff": 1.0, "tv": 0.06, "scale": 0.25, "rotate": 8.0, "tint": 0.2, "noise": 0.03}
+OBJECT_CONTRAST, OBJECT_GUIDANCE = 1.1, Guidance(shortcuts=0.47, focus=1.0, fade=0.12)
+#: For each octave: its share of the steps, its first and last learning rate, falloff and softness.
+OBJECT_OCTAVES = (
+    (4.5, 0.16, 0.11, 1, 0.58),
+    (4, 0.11, 0.05, 0.95, 0.53),
+    (2, 0.05, 0.02, 0.85, 0.45),
+)
+FINE_OCTAVE, SLOWEST = (0.5, 0.012, 0.006, 0.6, SOFTNESS), 6
 
 ZOOM_LONG_SIDE, ZOOM_PER_FRAME, ZOOM_EFFORT, MOST_ZOOM_FRAMES = 512, 1.035, 1 / 6, 1000
 
@@ -73,16 +87,30 @@ class Dreamer(PhotoMethod):
     def _long_side(self) -> int:
         return ZOOM_LONG_SIDE if self.zoom else LONG_SIDE
 
+    @property
+    def _draws_objects(self) -> bool:
+        space = self._model.space
+        is_photo = isinstance(space, Image) and not space.is_line_art
+        return self.classes is not None and is_photo and not self.zoom
+
     def _prepare(self) -> None:
-        jitter = min(32.0, max(self._model.space.size) // 7)
-        self._prepare_for(
-            {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": jitter}
-        )
         self._check()
+        jitter = min(32.0, max(self._model.space.size) // 7)
+        preset = {"canvas": "fourier", "falloff": 0.5, "decorrelate": True, "jitter": jitter}
+        if self._draws_objects:
+            contrast = OBJECT_CONTRAST * self.strength
+            preset |= OBJECTS | {"jitter": jitter / 3, "contrast": contrast}
+        self._prepare_for(preset)
+        wanted = vars(OBJECT_GUIDANCE) if self._draws_objects else {}
+        self._guidance = self._overrides.chosen(Guidance, wanted)
         require_feather(self.feather, self.mask is not None)
         self._weights = self._layer_weights()
         self._channels = self._chosen_channels()
-        self._read_from(self._weights, are_named=self.layer is not None)
+        read = [self._model.layer(name) for name in self._weights]
+        self._last_map = GuidanceLayers.chosen(
+            self._model, read, self._guidance, False, False
+        ).last_map
+        self._read_from(self._weights, are_named=self.layer is not None, hooked=self._last_map)
         self._guide = None if self.guide is None else self._guide_features(self.guide)
 
     def _check(self) -> None:
@@ -135,12 +163,12 @@ class Dreamer(PhotoMethod):
         photo = self._read(source)
         self._require_room(photo.size, pictures=self.zoom or 0)
         phases = self._phases(photo.size)
-        steps = self.steps or len(phases) * STEPS_PER_OCTAVE[self.quality]
+        steps = self.steps or round(sum(p.share for p in phases) * STEPS_PER_OCTAVE[self.quality])
         frame_steps, more_frames = math.ceil(steps * ZOOM_EFFORT), (self.zoom or 1) - 1
         options = {
             "layers": self._weights,
             "channels": self._channels,
-            "octaves": len(phases),
+            "octaves": len({phase.scale for phase in phases}),
             "strength": self.strength,
             "zoom": self.zoom,
             **names_of(guide=self.guide),
@@ -148,10 +176,18 @@ class Dreamer(PhotoMethod):
         start = self._greyed(self._pixels(photo.picture))
         objective = self._objective(resized(start, self._glance_size(photo.size)))
 
-        rules = rules_for(self._extractor, is_object=self.classes is not None)
+        guidance, rules = (
+            self._guidance,
+            rules_for(self._extractor, is_object=self.classes is not None),
+        )
+        rules = replace(
+            rules, shortcuts=guidance.shortcuts, focus=guidance.focus, last_map=self._last_map
+        )
 
         def plan(x: Tensor, count: int) -> PhotoPlan:
-            schedule = replace(self._schedule(photo.size, count, phases), rules=rules)
+            schedule = replace(
+                self._schedule(photo.size, count, phases), rules=rules, fade=guidance.fade
+            )
             stages = schedule.stages(lambda size: replace(objective, pixels=math.prod(size)))
             made = self._plan(
                 photo, stages, x, x, self._weights_of(self._mask, photo.size), options
@@ -172,11 +208,26 @@ class Dreamer(PhotoMethod):
         coarsest = max(*self._space.size, COARSEST * max(size))
         count = self.octaves or max(2, 1 + round(math.log(max(size) / coarsest, OCTAVE)))
         scales = pyramid(size, OCTAVE, count, self._tiling.least)
+        if self._draws_objects:
+            return self._object_phases(scales)
         # Every octave paints over the last, so many at full strength would bury the photo.
         lr = LR * self.strength * min(1.0, FULL_STRENGTH_OCTAVES / len(scales))
         first, *rest = (Phase(1, NormalizedGradient(lr, lr), s, softness=SOFTNESS) for s in scales)
         # A chosen filter may be shut everywhere in this photo.
         return [replace(first, leak=0 if self.filters is None else WAKING_LEAK), *rest]
+
+    def _object_phases(self, scales: Sequence[float]) -> list[Phase]:
+        # However few the octaves, it ends in small steps at the full size.
+        fine = [(scale, FINE_OCTAVE) for scale in scales[len(OBJECT_OCTAVES) :] or [1.0]]
+        phases = []
+        for scale, octave in [*zip(scales, OBJECT_OCTAVES, strict=False), *fine]:
+            share, lr, final_lr, falloff, softness = octave
+            optimizer = RMSprop(lr * self.strength, final_lr * self.strength)
+            softness *= object_softness(self._extractor)
+            phases.append(
+                Phase(share, optimizer, scale, falloff=falloff, slowest=SLOWEST, softness=softness)
+            )
+        return phases
 
     def _objective(self, sample: Tensor) -> DreamObjective:
         """Each of several layers is scaled by its score on the sample, so that all have a say."""

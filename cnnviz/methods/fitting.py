@@ -11,9 +11,12 @@ from cnnviz.objectives.tiles import Tiling, Windows
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 
 
-def tiling_for(extractor: Extractor, side: int | None, halo: int, cpu_bytes: float) -> Tiling:
+def tiling_for(
+    extractor: Extractor, side: int | None, halo: int, cpu_bytes: float, unread: str = ""
+) -> Tiling:
     """Without a `side`, a tile's activations take `cpu_bytes`, or a share of an accelerator."""
-    own, layers = extractor.model.space.size, extractor.layers
+    own = extractor.model.space.size
+    layers = {name: layer for name, layer in extractor.layers.items() if name != unread}
     windows = Windows(layers, max(own), least=min(own), size=own)
     has_maps = any(layer.strides for layer in layers.values())
     if not (_are_aligned(layers) and (has_maps or extractor.takes([2 * n for n in own]))):
@@ -21,7 +24,10 @@ def tiling_for(extractor: Extractor, side: int | None, halo: int, cpu_bytes: flo
     least = next((n for n in SIDES_TO_TRY if extractor.takes((n, n))), max(own))
     # Tiles come in any size, and some models take only multiples of their stride.
     larger = [extent + least + 1 for extent in own]
-    if not (extractor.takes(larger) and _are_aligned(extractor.layers_at(larger))):
+    if not (
+        extractor.takes(larger)
+        and _are_aligned({n: extractor.layers_at(larger)[n] for n in layers})
+    ):
         return windows
     device = extractor.device
     budget = min(hardware.free_bytes(device) / 8, cpu_bytes if device.type == "cpu" else math.inf)

@@ -17,7 +17,7 @@ from cnnviz.options import documented
 
 # Later layers' statistics belong to the whole data set, and fight the class.
 EARLY_SHARE, MOST_NORMS = 0.45, 10
-UPPER_LIMITS = {"coarse": 0.9, "shortcuts": 1, "focus": 100}
+UPPER_LIMITS = {"coarse": 0.9, "shortcuts": 1, "focus": 100, "fade": 1}
 
 
 @documented("maximize")
@@ -36,6 +36,7 @@ class Guidance:
     shortcuts: float = 0.0
     focus: float = 0.0
     statistics: float = 0.0
+    fade: float = 0.0
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():

@@ -70,6 +70,7 @@ class Maximizer(Method):
     shortcuts: float | None = None
     focus: float | None = None
     statistics: float | None = None
+    fade: float | None = None
 
     @property
     def units(self) -> list[str]:

@@ -32,7 +32,7 @@ class Overrides:
     def chosen(self, kind: type[Chosen], preset: Mapping[str, Any]) -> Chosen:
         """A preset under the named options."""
         # A module is a prior in itself, and the preset's penalties would fade all of it at once.
-        unfit = {*NOT_FOR_MODULES, *PENALTIES, "coarse"} if self.module else set()
+        unfit = {*NOT_FOR_MODULES, *PENALTIES, "coarse", "fade"} if self.module else set()
         unfit |= set() if self.surrogate else {"shortcuts", "focus"}
         unfit |= {"density"} if self.named.keys() & {"l1", "l2"} else set()
         kept = {} if self.is_raw else {name: preset[name] for name in preset.keys() - unfit}

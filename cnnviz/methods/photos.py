@@ -196,11 +196,15 @@ class PhotoMethod(Method):
             resolve_size(self.size, (1, 10**6))  # Only to refuse nonsense before any photo is read.
         require(self.tile is None or self.tile >= 32, f"tile must be 32 at least, not {self.tile}.")
 
-    def _read_from(self, layers: Iterable[str], *, are_named: bool) -> None:
-        """With layers that the user named, a photo too small for them is refused."""
-        self._extractor = Extractor(self._model, layers, self._device, self.precision)
+    def _read_from(self, layers: Iterable[str], *, are_named: bool, hooked: str = "") -> None:
+        """With layers that the user named, a photo too small for them is refused.
+
+        `hooked` is a layer that only the backward rules need.
+        """
+        names = [*layers, *filter(None, [hooked])]
+        self._extractor = Extractor(self._model, names, self._device, self.precision)
         self._are_named = are_named
-        self._tiling = tiling_for(self._extractor, self.tile, self.HALO, self.TILE_BYTES)
+        self._tiling = tiling_for(self._extractor, self.tile, self.HALO, self.TILE_BYTES, hooked)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:

@@ -197,7 +197,7 @@ class Planner:
     def _calls_for(self, fallback: str, outcome: Outcome) -> bool:
         """Dead units get every try. A gentle one also goes to those that fell or came out empty."""
         is_traded = self.shows_pattern or self.schedule.examples is not None  # Score for looks.
-        if fallback == "raw" or not outcome.alive or is_traded:
+        if fallback != "gentle" or not outcome.alive or is_traded:
             return not outcome.alive
         usual, gentle = self.schedule.constraints, self.fallbacks["gentle"].constraints
         has_preset_penalties = any(getattr(usual, k) != getattr(gentle, k) for k in PENALTIES)

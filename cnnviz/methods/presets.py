@@ -25,9 +25,9 @@ SMALL_INPUT, SMALL_INPUT_STEPS = 64 * 64, {"draft": 60, "standard": 300, "best":
 # An early layer's steps are cheap too, and its many small motifs take longer to fit together.
 SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500}
 # The photo has its own composition, colours and statistics, and should stay in sight.
-ACCENTUATING = {"contrast": 0.5, "focus": 0.0, "statistics": 0.0, "tint": 0.0, "tv": 0.0}
-FOCUS_WITHOUT_POOLING = 0.8
-HOLD, CLIP, CENTRING, COSINE = 0.5, 2.0, 0.75, 0.55
+ACCENTUATING = {"contrast": 0.5} | dict.fromkeys(("focus", "statistics", "fade", "tint", "tv"), 0.0)
+FOCUS_WITHOUT_POOLING, COSINE_WITHOUT_POOLING = 0.4, 0.3
+HOLD, CLIP, CENTRING, COSINE = 0.4, 2.0, 0.75, 0.7
 # Squeeze-excite gates pool over the whole map, and are misled by a far smaller one.
 COARSE_WITH_GATES = 0.4
 # With fewer, the mean over the classes would show each of them.
@@ -86,6 +86,11 @@ def preset_for(
     return preset | ACCENTUATING if accentuates else preset
 
 
+def object_softness(extractor: Extractor) -> float:
+    """A multiple of the usual. With no identity path from end to end, the gradient is noisier."""
+    return 1.5 if extractor.is_side_by_side else 1
+
+
 def has_attention(extractor: Extractor) -> bool:
     ops = extractor.ops
     return not ops.isdisjoint(FUSED_ATTENTIONS) or (
@@ -101,8 +106,9 @@ def rules_for(extractor: Extractor, *, is_object: bool) -> BackwardRules:
     has_many = head and head.task == "multiclass" and len(head.labels) >= FEWEST_CLASSES_TO_CENTRE
     # A layer norm before the head makes the logit a cosine already.
     is_plain_logit = head and head.has_probabilities and "layer_norm" not in ops
+    cosine = COSINE if trunk.pools_globally(model) else COSINE_WITHOUT_POOLING
     return BackwardRules(
-        cosine=COSINE * bool(is_plain_logit),
+        cosine=cosine * bool(is_plain_logit),
         hold=HOLD * rescales,
         clip=CLIP * has_attention(extractor),
         centring=CENTRING * bool(has_many),

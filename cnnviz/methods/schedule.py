@@ -51,6 +51,7 @@ class Schedule:
     #: All but the softness and the leak, which are each phase's.
     rules: BackwardRules = TRUE_GRADIENT
     priors: Sequence[Prior] = ()
+    fade: float = 0.0
     #: Real inputs, for a canvas that takes its spectrum from them.
     examples: Tensor | None = None
     #: Whether a coarse input has to be enlarged before the network sees it.
@@ -94,6 +95,7 @@ class Schedule:
             self.priors,
             own.projections(baseline),
             rules if self.overrides.surrogate else TRUE_GRADIENT,
+            self.fade,
         )
 
 

@@ -37,7 +37,7 @@ from cnnviz.tensors.sizing import scaled
 STEPS = {"draft": 15, "standard": 42, "best": 200}
 MORE_PER_HALVING = 1.7
 LONG_SIDE, COARSEST = 512, 128
-STYLE_WEIGHT = {"nearest": 9.0, "gram": 8.0, "wasserstein": 18.0}
+STYLE_WEIGHT = {"nearest": 15.0, "gram": 8.0, "wasserstein": 18.0}
 # At each scale, places are matched anew after about this many steps.
 STEPS_PER_MATCHING, MOST_MATCHINGS = 28, 4
 STARTS = ("tinted", "photo", "noise", "painting")

@@ -82,15 +82,16 @@ def stage_before(model: Model, layer: Layer, preferred: Sequence[Layer]) -> Laye
 
 def dream_layer(model: Model) -> Layer:
     """One that sees parts of objects."""
-    deepest = levels(model)[-1]
-    return deepest[(len(deepest) - 1) // 2]
+    *finer, deepest = levels(model)
+    # Further on, most of a plain transformer's energy is in a few tokens that hold no picture.
+    is_transformer = not finer and deepest[-1].receptive_field == "global"
+    return deepest[(len(deepest) - 1) // (4 if is_transformer else 2)]
 
 
 def style_layers(model: Model) -> tuple[list[Layer], Layer]:
-    """For style, each resolution's first map; for content, the last but one's second."""
-    found = levels(model)
-    middle = found[-2] if len(found) > 2 else found[-1]
-    return [level[0] for level in found], middle[min(1, len(middle) - 1)]
+    """For style, each resolution's first map; for content, the last but one of those."""
+    firsts = [level[0] for level in levels(model)]
+    return firsts, firsts[-2 if len(firsts) > 2 else -1]
 
 
 def last_map(model: Model, targets: Sequence[Layer]) -> Layer | None:

@@ -42,6 +42,8 @@ def grids_for(layers: Sequence[Layer]) -> dict[Layer, list[Layer]]:
 def on_grid(patch: Patch, layer: Layer, grid: Layer) -> Tensor:
     """(places, channels): a layer's map, averaged or repeated to lie on another's positions."""
     output, size = patch.raw[layer.name], patch.raw[grid.name].shape[2:]
+    if not (output.numel() and size.numel()):  # A sliver of a tile can be thinner than a stride.
+        return output.new_zeros(size.numel(), output.shape[1])
     ratios = [ours / own for ours, own in zip(grid.strides, layer.strides, strict=True)]
     if max(ratios) > 1:
         output = F.avg_pool2d(output, [max(1, round(each)) for each in ratios], ceil_mode=True)
@@ -93,6 +95,11 @@ class Bank:
                 for layer in banks[0].features
             }
         )
+
+    def or_blank(self) -> "Bank":
+        """A painting thinner than the grid's stride has no places, and gets one of zeros."""
+        features = self.features.items()
+        return Bank({k: v if len(v) else v.new_zeros(1, v.shape[1]) for k, v in features})
 
     def nearest(self, patch: Patch, grid: Layer) -> Tensor:
         """For each place in the patch, the row whose centred hypercolumn is at the least angle."""

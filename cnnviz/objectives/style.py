@@ -127,7 +127,7 @@ class Style:
             for grid, found in banks.items():
                 found.append(Bank.sampled(patch, layers, grid, x[0, 0].numel()))
         moments = {name: Moments.of(each) for name, each in sums.items()}
-        return cls(moments, {grid: Bank.joined(found) for grid, found in banks.items()})
+        return cls(moments, {grid: Bank.joined(found).or_blank() for grid, found in banks.items()})
 
     @classmethod
     def mixed(cls, shares: Sequence[tuple[float, "Style"]]) -> "Style":

@@ -14,6 +14,7 @@ from cnnviz.models.hardware import release_memory
 from cnnviz.objectives.base import LOSS_SCALE, Activations, Inputs, Objective
 from cnnviz.objectives.gradients import gradient_of
 from cnnviz.objectives.priors import Balance, Prior
+from cnnviz.optim.fade import Fade
 from cnnviz.optim.optimizers import Evaluation, Optimizer, Scaling
 from cnnviz.optim.parameterizations import Parameterization
 from cnnviz.optim.projections import Projection
@@ -37,6 +38,8 @@ class Stage:
     priors: Sequence[Prior] = ()
     projections: Sequence[Projection] = ()
     rules: BackwardRules = TRUE_GRADIENT
+    #: See `Fade`.
+    fade: float = 0.0
 
     def settings(self) -> dict[str, Any]:
         own = {"steps": self.steps, "size": list(self.size)}
@@ -59,6 +62,8 @@ def optimize(
         for step, problem.augment in enumerate(augmentations):
             if (scores := take_step()) is None:
                 break
+            if problem.fade:
+                problem.x = problem.fade(problem.x, problem.origin)
             for project in stage.projections:
                 problem.x = project(problem.x, problem.origin, step)
             yield problem.masked(problem.x), scores
@@ -78,6 +83,7 @@ class _Problem:
 
     def enter(self, stage: Stage) -> None:
         self._stage, self._balance = stage, Balance(stage.priors)
+        self.fade = Fade(stage.fade) if stage.fade else None
         self.parameterization, self.steps = stage.parameterization, stage.steps
         if stage.size != self.x.shape[2:]:
             release_memory()
@@ -94,6 +100,8 @@ class _Problem:
         scores, gradient = self._score_and_gradient(leaf)
         scale = scaling(gradient.div_(LOSS_SCALE))
         gradient.div_(scale).nan_to_num_(0, 0, 0)  # One that overflowed counts as none.
+        if self.fade:
+            self.fade.observe(gradient)
         value = scores / (scale.flatten() if isinstance(scale, Tensor) else scale)
         if stage.regularizer:
             costs = stage.regularizer.score(Activations({}, self.masked(leaf)))

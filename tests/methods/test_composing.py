@@ -99,7 +99,9 @@ def test_a_module_gives_the_batch_and_its_size(objective, count):
     canvas = Logits(count, 3, 30, 34)
     result = viz.maximize(small_model(), objective, canvas=canvas, steps=12, lr=0.2, trust=True)
     torch.testing.assert_close(result.inputs, canvas().detach(), atol=0.51 / 255, rtol=0)
-    assert len(set(result.units)) == count and (result.scores > result.scores_before).all()
+    # Later pictures of one unit give up score to be unlike the first.
+    firsts = torch.tensor([not unit.endswith(")") for unit in result.units])
+    assert len(set(result.units)) == count and (result.scores > result.scores_before)[firsts].all()
 
 
 def test_a_module_serves_invert_and_style():

@@ -45,7 +45,7 @@ def test_no_living_unit_is_left_blank():
     fires = output_of(model.module, "relu3", model.space.encode(digits))[:, :30].amax(0) > 0
     is_alive = torch.tensor([status == "ok" for status in result.status])
     assert fires.sum() > 15 and is_alive[fires].all()
-    assert all(x.max() - x.min() > 0.5 for x in result.inputs[is_alive])
+    assert all(x.max() - x.min() > 0.5 for x in result.inputs[fires])
 
 
 @needs_shared

@@ -6,6 +6,7 @@ import cnnviz as viz
 from cnnviz.models.backward_rules import BackwardRules
 from cnnviz.models.extractor import Extractor
 from cnnviz.objectives.priors import Balance, Distributions, Statistics, _Moments
+from cnnviz.optim.fade import Fade
 from cnnviz.optim.parameterizations import EDGE
 from cnnviz.tensors.rng import SampleRNG
 from cnnviz.tensors.transforms import Affine
@@ -143,3 +144,31 @@ def test_a_model_of_one_size_goes_from_coarse_to_fine_too():
     result = viz.maximize(template_model(template - 0.5), viz.Class(0), steps=40, frames=True)
     assert result.settings["coarse"] and len({each.size for each in result.outcomes[0].frames}) == 1
     assert result.inputs[..., :40].mean() > 0.55 > 0.45 > result.inputs[..., 56:].mean()
+
+
+def test_fade_takes_only_added_detail_and_only_where_the_gradient_is_weak():
+    start, gradient = 0.3 + 0.4 * torch.rand(2, 3, 112, 112), torch.ones(2, 3, 112, 112)
+    gradient[0, ..., 56:] *= 0.1
+    gradient[1] *= 1e-9  # Weak everywhere, and so weak nowhere.
+    checks = 0.1 * (-1.0) ** torch.arange(112)
+    fade = Fade(0.25)
+    fade.observe(gradient)
+    left = fade(start + 0.05 + checks, start) - start - 0.05
+    torch.testing.assert_close(left[0, ..., :32], checks[:32].expand(3, 112, 32))
+    torch.testing.assert_close(left[0, ..., 80:], 0.75 * checks[80:].expand(3, 112, 32))
+    torch.testing.assert_close(left[1], checks.expand(3, 112, 112))
+
+
+def test_the_ground_is_plain_where_a_class_hardly_looks():
+    module = chain(flat=nn.Flatten(), fc=nn.Linear(3 * 96 * 96, 2))
+    weights = torch.randn(2, 3, 96, 96).cumsum(2).cumsum(3).sin()
+    weights[..., 48:] *= 0.15
+    module.fc.weight.data = weights.flatten(1)
+
+    def roughness(**options):
+        still = {"jitter": 0, "scale": 0, "rotate": 0, "crop": 0, "tv": 0, "coarse": 0}
+        x = viz.maximize(viz.Model(module, (3, 96, 96)), viz.Class(0), steps=60, **still, **options)
+        return [part.diff().abs().mean() for part in (x.inputs[..., :36], x.inputs[..., 60:])]
+
+    (figure, ground), (figure_before, ground_before) = roughness(), roughness(fade=0)
+    assert ground < 0.5 * ground_before and figure > 0.9 * figure_before

@@ -320,6 +320,22 @@ def test_a_class_dream_on_a_model_that_flattens():
     assert result.scores.item() == pytest.approx(logits[:, 3].mean().item(), rel=1e-4)
 
 
+@pytest.mark.parametrize("options", [{}, {"tile": 32}, {"octaves": 1}, {"octaves": 5}])
+def test_a_class_dream_draws_objects_mostly_in_its_coarse_octaves(options):
+    result = viz.dream(small_model(), smooth(96, 128), classes=2, quality="draft", **options)
+    first, *_, last = result.settings["stages"]
+    assert {"shortcuts", "focus", "cosine"} <= first["backward_rules"].keys()
+    assert first["steps"] > 4 * last["steps"] and last["size"] == [96, 128]
+    assert result.scores > result.scores_before
+
+
+def test_a_class_dream_keeps_to_its_mask_and_grows_with_strength():
+    photo = smooth()
+    weak, strong = (dream(photo, classes=2, mask=LEFT, strength=n).inputs[0] for n in (0.2, 1))
+    assert torch.equal(strong[..., 32:], photo[..., 32:])
+    assert (strong - photo).norm() > 2 * (weak - photo).norm() > 0
+
+
 def test_grey_keeps_to_the_mask():
     photo = smooth()
     assert torch.equal(dream(photo, grey=True, mask=LEFT).inputs[0, ..., 32:], photo[..., 32:])

@@ -1,15 +1,19 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import cnnviz as viz
 from cnnviz_cli import options, parsing
 from cnnviz_cli.photos import run_on_photos
 
+# Inception has the richest textures, but its classes fall apart.
+MODEL, MODEL_FOR_CLASSES = "inception_v3", "resnet50"
 EXAMPLES = """\b
 Examples:
   cnnviz dream sky.jpg
   cnnviz dream sky.jpg --layer Mixed_6a --strength 0.6 --size full -o print.png
+  cnnviz dream lake.jpg --class flamingo
   cnnviz dream sky.jpg --guide cat.jpg --mask clouds.png
   cnnviz dream sky.jpg --zoom 60 -o zoom.webp
   cnnviz dream sky.jpg --sweep layer=Mixed_5d,Mixed_6c --sweep strength=0.5,1,2
@@ -19,7 +23,7 @@ Examples:
 
 @options.command(EXAMPLES)
 @click.argument("photos", nargs=-1, required=True, type=click.Path(readable=False))
-@options.model(default="inception_v3")
+@options.model(default=MODEL, shown=f"{MODEL}; with --class, {MODEL_FOR_CLASSES}")
 @options.weighted_layers("--layer")
 @options.filters
 @options.classes()
@@ -29,6 +33,11 @@ Examples:
 @options.on_photos
 def dream(photos: tuple[str, ...], **chosen: Any) -> None:
     """Make a network exaggerate what it sees in photos, or in a folder of them."""
+    is_default = (
+        click.get_current_context().get_parameter_source("model") is ParameterSource.DEFAULT
+    )
+    if is_default and chosen["classes"] is not None and not chosen["weights"]:
+        chosen["model"] = MODEL_FOR_CLASSES
     others, suffix = [*filter(None, [chosen["guide"]])], ".gif" if chosen["zoom"] else ".png"
     run_on_photos(
         viz.Dreamer, _translated, "dream", photos, chosen, other_inputs=others, suffix=suffix
