@@ -23,6 +23,19 @@ viz.maximize(net, viz.Neuron("layer3.0", range(4)), **effort).save(gallery / "ne
 viz.maximize(net, viz.Class(CLASSES), **effort).save(gallery / "classes.jpg")
 viz.invert(net, coffee, ["layer1", "layer3", "layer4"], **effort).save(gallery / "invert.jpg")
 
+families = [
+    "resnet50",
+    "efficientnet_b0",
+    "mobilenetv3_large_100",
+    "densenet121",
+    "convnext_tiny.fb_in1k",
+]
+drawn = {
+    name: viz.maximize(gallery.load(name), viz.Class(CLASSES[1:5]), **effort)
+    for name in families[: 2 if gallery.given.small else None]
+}
+viz.join(drawn).save(gallery / "architectures.jpg")
+
 net = gallery.load("resnet18")
 ways = {
     "diverse": (viz.Filter("layer3.1", 5), {"diverse": 4, "trust": True}),

@@ -96,9 +96,9 @@ class Reporter:
             print(message, file=sys.stderr)  # Above the bar, which stands in for stderr.
 
     def name_dead(self, result: "viz.Result") -> "viz.Result":
-        if dead := [outcome.unit for outcome in result.outcomes if not outcome.alive]:
+        if dead := [outcome.label for outcome in result.outcomes if not outcome.alive]:
             self.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
-        if noisy := [outcome.unit for outcome in result.outcomes if outcome.is_noise]:
+        if noisy := [outcome.label for outcome in result.outcomes if outcome.is_noise]:
             self.say(f"Only noise excites {', '.join(noisy)}.")
         return result
 

@@ -1,12 +1,12 @@
 """Runs a command's method once, or once for each value of --sweep."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import click
 
 import cnnviz as viz
+from cnnviz.errors import nearest
 from cnnviz_cli import session
 
 # They choose the model or the output, which a sweep has one of.
@@ -25,6 +25,8 @@ class Sweep:
         self._values: dict[str, dict[str, session.Options]] = {}
         for text in chosen.pop("sweep"):
             name, _, values = text.partition("=")
+            if name in self._texts:
+                raise click.UsageError(f"--sweep names {name} twice. Give its values in one list.")
             self._texts[name] = [each.strip() for each in values.split(",")]
             if not all(self._texts[name]):
                 raise click.UsageError(f"--sweep {text} should look like seed=0,1,2.")
@@ -37,6 +39,9 @@ class Sweep:
     def inputs(self) -> list[str]:
         """Whatever may name a file."""
         return [text for texts in self._texts.values() for text in texts]
+
+    def varies(self, option: str) -> bool:
+        return any(option in each for some in self._values.values() for each in some.values())
 
     def cases(self, chosen: session.Options) -> dict[str, session.Options]:
         """The options of each run, by its label."""
@@ -55,13 +60,17 @@ class Sweep:
 
         for method in methods.values():
             method.progress = progress
-        calls = {label: functools.partial(method, *args) for label, method in methods.items()}
-        return contact_sheet(calls, len([*self._texts.values()][-1])) if self else calls[""]()
+        if not self:
+            return methods[""](*args)
+        return contact_sheet(methods, len([*self._texts.values()][-1]), *args)
 
 
 def _read(name: str, text: str) -> session.Options:
     context, spelling = click.get_current_context(), f"--{name.strip('- ').replace('_', '-')}"
     option = next((each for each in context.command.params if spelling in each.opts), None)
     if option is None or option.name in FIXED:
-        raise click.UsageError(f"--sweep cannot vary {spelling}. Try layer, strength or seed.")
+        free = (each for each in context.command.params if each.name not in FIXED)
+        known = (word[2:] for each in free for word in each.opts if word.startswith("--"))
+        hint = "" if option else nearest(name, known)
+        raise click.UsageError(f"--sweep cannot vary {spelling}.{hint}")
     return {str(option.name): option.process_value(context, (text,) if option.multiple else text)}

@@ -9,6 +9,8 @@ from cnnviz.models.layers import Layer
 from cnnviz.objectives.tiles import Tiling, Windows
 
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
+# Cutting up a picture of so few tiles doubles the work, and with their halos saves little memory.
+WHOLE_TILES = 4
 
 
 def tiling_for(
@@ -29,10 +31,13 @@ def tiling_for(
         and _are_aligned({n: extractor.layers_at(larger)[n] for n in layers})
     ):
         return windows
-    device = extractor.device
-    budget = min(hardware.free_bytes(device) / 8, cpu_bytes if device.type == "cpu" else math.inf)
-    side = side or round(math.sqrt(budget / extractor.bytes_for((1, 1))))
-    return Tiling(layers, max(side, least), least, halo)
+    if side:
+        return Tiling(layers, max(side, least), least, halo)
+    room = hardware.free_bytes(extractor.device) / 8
+    budget = min(room, cpu_bytes if extractor.device.type == "cpu" else math.inf)
+    each = extractor.bytes_for((1, 1))
+    side, whole = round(math.sqrt(budget / each)), round(min(room, WHOLE_TILES * budget) / each)
+    return Tiling(layers, max(side, least), least, halo, whole)
 
 
 def _are_aligned(layers: Mapping[str, Layer]) -> bool:

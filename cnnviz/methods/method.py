@@ -1,7 +1,6 @@
 """The options that every optimizing method takes, and its preparation for them."""
 
 import copy
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
@@ -116,11 +115,9 @@ class Method(ABC):
     def _swept(self, sweep: Mapping[str, Sequence[Any]], *args: Any) -> Result:
         """All cases are prepared first, so that a mistake in one does not wait for the rest."""
         base: Any = self
-        calls = {
-            label: functools.partial(replace(base, **case | {"sweep": None}), *args)
-            for label, case in cases_of(sweep).items()
-        }
-        return contact_sheet(calls, len([*sweep.values()][-1]))
+        cases = cases_of(sweep).items()
+        methods = {label: replace(base, **case | {"sweep": None}) for label, case in cases}
+        return contact_sheet(methods, len([*sweep.values()][-1]), *args)
 
     def _named_options(self) -> dict[str, Any]:
         """Those of `PRESET_OPTIONS` that the user has given, as keywords or in an object."""

@@ -27,7 +27,7 @@ SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500
 # The photo has its own composition, colours and statistics, and should stay in sight.
 ACCENTUATING = {"contrast": 0.5} | dict.fromkeys(("focus", "statistics", "fade", "tint", "tv"), 0.0)
 FOCUS_WITHOUT_POOLING, COSINE_WITHOUT_POOLING = 0.4, 0.3
-HOLD, CLIP, CENTRING, COSINE = 0.4, 2.0, 0.75, 0.7
+HOLD, CLIP, CENTRING, COSINE = 0.4, 2.0, 0.75, 0.55
 # Squeeze-excite gates pool over the whole map, and are misled by a far smaller one.
 COARSE_WITH_GATES = 0.4
 # With fewer, the mean over the classes would show each of them.
@@ -46,10 +46,10 @@ WAVES: Phases = (
 )
 # Steps stay large for longer, which shakes off strokes that only some augmentations want.
 PIXELS: Phases = ((1, Phase(0.67, RMSprop(0.1, 0.1))), (0, Phase(0.33, RMSprop(0.1, 0.005))))
-# For one whole object, whose layout is settled at the smallest size.
+# For one whole object, whose layout is settled at the smallest size. Fading there would shrink it.
 OBJECT: Phases = (
-    (1, Phase(0.015, RMSprop(0.16, 0.16), leak=0.05, slowest=2.5)),
-    (1, Phase(0.265, RMSprop(0.16, 0.11), softness=0.58, slowest=2.5)),
+    (1, Phase(0.015, RMSprop(0.16, 0.16), leak=0.05, slowest=2.5, fades=False)),
+    (1, Phase(0.265, RMSprop(0.16, 0.11), softness=0.58, slowest=2.5, fades=False)),
     (0.66, Phase(0.3, RMSprop(0.11, 0.075), falloff=0.95, softness=0.53, slowest=2.5)),
     (0.33, Phase(0.27, RMSprop(0.075, 0.035), falloff=0.85, softness=0.45, slowest=2.5)),
     (0, Phase(0.15, RMSprop(0.035, 0.008), falloff=0.75, softness=0.4, slowest=2.5)),

@@ -35,6 +35,7 @@ class Phase:
     slowest: float = 1.0
     softness: float = 0.0
     leak: float = 0.0
+    fades: bool = True
     #: See `PixelCanvas`. A soft canvas is slow to repaint what starts out black or white.
     has_soft_canvas: bool = True
 
@@ -95,7 +96,7 @@ class Schedule:
             self.priors,
             own.projections(baseline),
             rules if self.overrides.surrogate else TRUE_GRADIENT,
-            self.fade,
+            self.fade * phase.fades,
         )
 
 

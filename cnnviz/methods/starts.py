@@ -56,11 +56,9 @@ class Start:
         if self.inputs is not None:
             return rows(self.inputs, samples).to(rng.device)
         x = self.space.start(self.size, rng)
-        return (
-            x
-            if self.mask is None or not self.space.is_resizable
-            else 0.5 + (x - 0.5) * self.mask.to(x)
-        )
+        if self.mask is None or not self.space.is_resizable:
+            return x
+        return (self.space.baseline + (x - 0.5) * self.mask.to(x)).clamp(0, 1)
 
 
 def read_mask(space: Space, source: Any, size: Sequence[int], feather: float = 0) -> Tensor:

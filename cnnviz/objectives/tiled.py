@@ -39,7 +39,8 @@ class TiledObjective(Objective):
     def measure(self, read: Read, x: Tensor) -> Tensor:
         release_memory()
         # Float32 takes twice the memory, and the model's own code makes copies besides.
-        smaller = replace(self, tiling=replace(self.tiling, side=self.tiling.side * 3 // 4))
+        tiling = replace(self.tiling, side=self.tiling.side * 3 // 4, whole=self.tiling.whole // 2)
+        smaller = replace(self, tiling=tiling)
         return self.combine(smaller.sums(read, x))
 
     def sums(self, read: Read, x: Tensor) -> list[Tensor]:

@@ -57,10 +57,13 @@ class Tiling:
     #: The most context that a tile gets on each side. Tiles are exact for layers that see no
     #: further; for the rest, what lies beyond carries little weight.
     halo: int = 112
+    #: A picture of up to this many pixels is one tile, whatever its shape.
+    whole: int = 0
 
     def tiles(self, size: Sequence[int]) -> list[tuple[Cut, ...]]:
         # A strip has room to spare across, so its tiles can be longer.
         longest = max(self.side, self.side**2 // min(size))
+        longest = max(size) if math.prod(size) <= self.whole else longest
         return list(
             itertools.product(*(self._cuts(axis, n, longest) for axis, n in enumerate(size)))
         )

@@ -82,6 +82,11 @@ class Outcome:
     def caption(self) -> str:
         return caption_of(self.record())
 
+    @property
+    def label(self) -> str:
+        """The unit, with its case in a sweep."""
+        return ", ".join(filter(None, [self.unit, self.details.get("sweep")]))
+
     def drawn(self, space: Space) -> Picture:
         if self.picture:
             return self.picture
@@ -153,6 +158,10 @@ class Result(BaseResult):
     @property
     def inputs(self) -> Tensor:
         """(samples, channels, *size), float32, on the CPU."""
+        require(
+            len({outcome.input.shape for outcome in self.outcomes}) == 1,
+            "These inputs differ in size. Take each one's `input` from `outcomes`.",
+        )
         return torch.stack([outcome.input for outcome in self.outcomes])
 
     @property
@@ -212,7 +221,7 @@ class Result(BaseResult):
         """A matplotlib figure of `history`."""
         from cnnviz.drawing.plots import score_plot  # matplotlib's figures are slow to import.
 
-        return score_plot(self.history, self.units)
+        return score_plot(self.history, [each.label for each in self.outcomes])
 
     def _write(self, path: Path, layout: Layout, spare: Sequence[writing.PathLike]) -> None:
         first, renderer = self.outcomes[0], self.space.renderer
@@ -257,4 +266,5 @@ class Result(BaseResult):
         return Path(path)
 
     def _frame(self, pictures: Sequence[Picture]) -> Picture:
-        return legible(pictures[0]) if len(pictures) == 1 else grid(pictures, self.units)
+        labels = [each.label for each in self.outcomes]
+        return legible(pictures[0]) if len(pictures) == 1 else grid(pictures, labels)

@@ -219,3 +219,19 @@ def test_only_the_command_line_tunes_the_allocator(cli, monkeypatch):
     assert not libc.mallopt.called
     cli("maximize -m digits --class 0 --steps 2")
     assert libc.mallopt.called
+
+
+@pytest.mark.parametrize(
+    ("options", "model"),
+    [
+        ("", "inception_v3"),
+        ("--class 3", "resnet50"),
+        ("--sweep class=3,4", "resnet50"),
+        ("--class 3 -m inception_v3", "inception_v3"),
+    ],
+)
+def test_a_class_dream_has_a_default_model_of_its_own(cli, options, model):
+    Image.new("L", (64, 64), 90).save("photo.png")
+    with mock.patch.object(viz, "load", return_value=viz.load("digits")) as load:
+        assert cli(f"dream photo.png {options} --steps 1 -o out.png")[0] == 0
+    assert load.call_args.args == (model,)

@@ -61,7 +61,8 @@ def test_a_sweep_on_the_command_line(cli, line, labels):
     [
         ("seed", "should look like"),
         ("model=a,b", "cannot vary"),
-        ("sead=1,2", "cannot vary"),
+        ("sead=1,2", "Nearest: seed"),
+        ("seed=0,1 --sweep seed=2,3", "twice"),
         ("seed=1,x", "not a valid integer"),
         ("seed=1,1", "must differ"),
         ("steps=3,0", "steps must be"),
@@ -87,3 +88,34 @@ def test_a_feathered_change_fades_across_the_masks_edge(method):
 def test_feather_needs_a_mask():
     with pytest.raises(viz.Error, match="needs a mask"):
         viz.maximize(small_model(), viz.Class(0), feather=3)
+
+
+def test_values_may_be_arrays_and_are_labelled_briefly():
+    Path("masks").mkdir()
+    Image.new("L", (8, 8), 255).save("masks/all.png")
+    sweep = {"l1": torch.linspace(0, 0.1, 2), "mask": ["masks/all.png", torch.ones(8, 8)]}
+    swept = viz.maximize(small_model(), viz.Class(0), steps=2, sweep=sweep)
+    labels = [f"class 0, l1={l1}, mask={mask}" for l1 in (0, 0.1) for mask in ("all.png", "#2")]
+    assert [line.get_text() for line in swept.plot().legends[0].get_texts()] == labels
+
+
+def test_inputs_of_several_sizes_are_not_stacked():
+    swept = viz.dream(small_model(), PHOTO, steps=1, sweep={"size": [64, 96]})
+    assert [each.width for each in swept.pictures()] == [64, 96]
+    with pytest.raises(viz.Error, match="differ in size"):
+        assert swept.inputs
+
+
+@pytest.mark.parametrize("options", ["--zoom 2 --sweep seed=0,1", "--sweep zoom=2,3"])
+def test_a_zoom_is_not_swept(cli, options):
+    to_picture(torch.rand(1, 40, 40)).save("a.png")
+    status, _, err = cli(f"dream a.png -m digits --steps 1 {options} -o z.gif")
+    assert status and "cannot be swept" in err
+
+
+@pytest.mark.parametrize("feather", [0, 3])
+def test_line_art_is_blank_outside_its_mask(feather):
+    mask = torch.zeros(28, 28)
+    mask[:, :18] = 1
+    drawn = viz.maximize(viz.load("digits"), viz.Class(1), mask=mask, feather=feather).inputs
+    assert drawn[..., 23:].max() < 0.02 and drawn.max() > 0.7 and drawn.median() < 0.05

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 
 import cnnviz as viz
+from cnnviz.methods.fitting import tiling_for
 from cnnviz.models.extractor import Extractor
 from cnnviz.objectives.dream import DreamObjective
 from cnnviz.objectives.style import Region, Style, StyleLoss
@@ -80,3 +81,11 @@ def test_tiles_stay_small_however_large_the_picture():
             for rows, columns in tiling.tiles(size)
         ]
         assert max(areas) < 1.6 * 200**2 and sum(areas) < 1.5 * size[0] * size[1]
+
+
+def test_a_picture_of_a_few_tiles_is_taken_whole_unless_a_side_is_named():
+    network = network_for(1)
+    budget = network.bytes_for((200, 200))
+    usual, named = (tiling_for(network, side, 112, budget) for side in (None, 200))
+    assert usual.side == 200 and len(named.tiles((300, 500))) > 1
+    assert len(usual.tiles((300, 500))) == 1 and len(usual.tiles((400, 500))) > 1

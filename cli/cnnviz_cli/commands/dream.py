@@ -6,6 +6,7 @@ from click.core import ParameterSource
 import cnnviz as viz
 from cnnviz_cli import options, parsing
 from cnnviz_cli.photos import run_on_photos
+from cnnviz_cli.sweeps import Sweep
 
 # Inception has the richest textures, but its classes fall apart.
 MODEL, MODEL_FOR_CLASSES = "inception_v3", "resnet50"
@@ -36,7 +37,8 @@ def dream(photos: tuple[str, ...], **chosen: Any) -> None:
     is_default = (
         click.get_current_context().get_parameter_source("model") is ParameterSource.DEFAULT
     )
-    if is_default and chosen["classes"] is not None and not chosen["weights"]:
+    has_classes = chosen["classes"] is not None or Sweep(dict(chosen)).varies("classes")
+    if is_default and has_classes and not chosen["weights"]:
         chosen["model"] = MODEL_FOR_CLASSES
     others, suffix = [*filter(None, [chosen["guide"]])], ".gif" if chosen["zoom"] else ".png"
     run_on_photos(

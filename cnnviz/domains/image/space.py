@@ -20,8 +20,8 @@ LARGEST_LINE_ART = 64
 # A model whose pictures average this bright was trained on dark ink on white.
 PAPER_MEAN = 0.7
 WHOLE: dict[str, Any] = {
-    **{"contrast": 1.2, "tv": 0.07, "scale": 0.28, "crop": 0.15, "rotate": 10.0, "tint": 0.3},
-    **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 1.3, "statistics": 0.3},
+    **{"contrast": 1.05, "tv": 0.07, "scale": 0.24, "crop": 0.08, "rotate": 10.0, "tint": 0.3},
+    **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 1.1, "statistics": 0.3},
     **{"padding": "reflect", "fade": 0.12},
 }
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -75,6 +75,7 @@ class Layout:
     channel_dim: int | None = 1
     #: For tokens, the indices of those that have a place, each shaped as their grid.
     tokens: tuple[Any, ...] = ()
+    _copies: dict[torch.device, list[Tensor]] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def is_usual(self) -> bool:
@@ -82,15 +83,21 @@ class Layout:
 
     def read(self, output: Tensor, samples: int) -> Tensor:
         view = self._view(output, samples)
-        return view.movedim(1, -1)[:, *self.tokens].movedim(-1, 1) if self.tokens else view
+        tokens = self._tokens_on(output.device)
+        return view.movedim(1, -1)[:, *tokens].movedim(-1, 1) if tokens else view
 
     def write(self, output: Tensor, samples: int, values: Tensor) -> None:
         """Puts back, in place, values shaped as `read` gives them."""
         view = self._view(output, samples)
         if self.tokens:
-            view.movedim(1, -1)[:, *self.tokens] = values.movedim(1, -1)
+            view.movedim(1, -1)[:, *self._tokens_on(output.device)] = values.movedim(1, -1)
         else:
             view.copy_(values)
+
+    def _tokens_on(self, device: torch.device) -> list[Tensor]:
+        if device not in self._copies:
+            self._copies[device] = [each.to(device) for each in self.tokens]
+        return self._copies[device]
 
     def _view(self, output: Tensor, samples: int) -> Tensor:
         if self.batch_dim:
