@@ -41,7 +41,9 @@ def compare(_data):
             folder = OUT / f"filters/{layer}/{tool}"
             seconds[tool] = draw(tool, model, layer, units, folder)
             paths = [folder / f"{unit}.png" for unit in units]
-            levels[tool] = list(map(judge.activation, paths, [layer] * len(units), units))
+            levels[tool] = list(
+                map(judge.activation, paths, [layer] * len(units), units, strict=True)
+            )
             ratios = [own / its for own, its in zip(levels[tool], levels["lucent"], strict=True)]
             is_ours = draw is draw_with_cnnviz
             name = f"cnnviz {tool}" if is_ours else tool

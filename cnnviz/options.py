@@ -9,11 +9,7 @@ import textwrap
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar
-
-Documented = TypeVar("Documented", bound=Callable[..., Any])
-Returned = TypeVar("Returned")
-Arguments = ParamSpec("Arguments")
+from typing import Any, NamedTuple
 
 
 class Option(NamedTuple):
@@ -33,7 +29,7 @@ def described(call: str, name: str) -> Option:
     return OPTIONS.get(f"{call}.{name}") or OPTIONS[name]
 
 
-def documented(call: str) -> Callable[[Documented], Documented]:
+def documented[Documented: Callable[..., Any]](call: str) -> Callable[[Documented], Documented]:
     """Adds to a docstring's Args each parameter that it lacks, as `call` takes it."""
 
     def decorate(thing: Documented) -> Documented:
@@ -50,7 +46,7 @@ def documented(call: str) -> Callable[[Documented], Documented]:
     return decorate
 
 
-def options_of(
+def options_of[**Arguments, Returned](
     method: Callable[Arguments, Any],
 ) -> Callable[[Callable[..., Returned]], Callable[Arguments, Returned]]:
     """Spells out a function's `**options`, for help() and completion, as those of a class."""

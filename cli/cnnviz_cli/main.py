@@ -59,7 +59,7 @@ def main() -> NoReturn:
         _fail(f"Error: {error.format_message()}\nSee `{command} --help`.", error.exit_code)
     except viz.Error as error:
         _fail(f"Error: {error}", 1)
-    except (click.Abort, KeyboardInterrupt):
+    except click.Abort, KeyboardInterrupt:
         _fail("Interrupted.", 143 if terminations else 130)
     except MemoryError:
         _fail("Error: There is not enough memory for this. Choose a smaller input or --size.", 1)

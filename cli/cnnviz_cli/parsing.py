@@ -20,7 +20,7 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self._parse(value) if isinstance(value, str) else value
-        except (ValueError, SyntaxError, ZeroDivisionError):
+        except ValueError, SyntaxError, ZeroDivisionError:
             self.fail(f"{value!r} should look like {self._example}.", param, ctx)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -11,13 +11,16 @@ import cnnviz as viz
 from cnnviz.errors import shape_text
 from cnnviz_cli import saving, session, signals
 from cnnviz_cli.sweeps import Sweep
-
-if TYPE_CHECKING:
-    from cnnviz.methods.photos import PhotoMethod
+lazy from cnnviz.io import writing
+lazy from cnnviz.io.folders import pictures_in
+lazy from cnnviz.io.writing import is_vector
+lazy from cnnviz.methods.photos import PhotoMethod
+lazy from cnnviz.results.base import Layout
+lazy from cnnviz.results.folder import ResultFolder
 
 
 def run_on_photos(
-    prepare: Callable[..., "PhotoMethod"],
+    prepare: Callable[..., PhotoMethod],
     translate: Callable[[session.Options], session.Options],
     name: str,
     named: Sequence[str],
@@ -30,8 +33,6 @@ def run_on_photos(
 
     `translate` turns the options as they were typed into the library's.
     """
-    from cnnviz.io import writing
-
     reporter, photos = session.Reporter(chosen.pop("quiet")), _expanded(named)
     several = len(photos) > 1 or any(Path(each).is_dir() for each in named)
     if several and (chosen["frames"] or chosen["plot"]):
@@ -69,12 +70,8 @@ def run_on_photos(
 
 
 @contextmanager
-def _collecting(outputs: saving.Outputs) -> Iterator[Callable[["viz.Result"], None]]:
+def _collecting(outputs: saving.Outputs) -> Iterator[Callable[[viz.Result], None]]:
     """Takes results one by one, and however the run ends, saves those that came."""
-    from cnnviz.io.writing import is_vector
-    from cnnviz.results.base import Layout
-    from cnnviz.results.folder import ResultFolder
-
     layout, kept = Layout(**outputs.layout), list[viz.Result]()
 
     def write_sheet(path: Any) -> None:
@@ -101,8 +98,6 @@ def _collecting(outputs: saving.Outputs) -> Iterator[Callable[["viz.Result"], No
 
 
 def _expanded(named: Sequence[str]) -> list[Path]:
-    from cnnviz.io.folders import pictures_in
-
     photos = []
     for path in map(Path, named):
         found = pictures_in(path) if path.is_dir() else [path]

@@ -11,6 +11,11 @@ import click
 
 import cnnviz as viz
 from cnnviz_cli import session, signals
+lazy from cnnviz.io import outputs
+lazy from cnnviz.io.outputs import check_companion, claimed, file_stem, portable, unused_path
+lazy from cnnviz.io.writing import is_folder
+lazy from cnnviz.results.base import Layout
+lazy from cnnviz.results.folder import GRID, ResultFolder
 
 INPUT_OPTIONS = (
     *("start", "accentuate", "direction", "mask", "like", "data"),
@@ -20,8 +25,6 @@ INPUT_OPTIONS = (
 
 def stem_for(source: str, method: str) -> str:
     """A default output name, from an input that may be a sentence as well as a file."""
-    from cnnviz.io.outputs import file_stem, portable
-
     return portable(f"{file_stem(Path(source).stem)}-{method}")
 
 
@@ -40,20 +43,14 @@ class Destination:
 
     @property
     def likely(self) -> str:
-        from cnnviz.io.outputs import unused_path
-
         return self.named or f"{unused_path(self.stem, self.suffix)}{'' if self.suffix else os.sep}"
 
     @property
     def is_folder(self) -> bool:
-        from cnnviz.io.writing import is_folder
-
         return is_folder(self.likely)
 
     @contextmanager
     def claimed(self) -> Iterator[str]:
-        from cnnviz.io.outputs import claimed
-
         if self.named:
             yield self.named
         else:
@@ -83,11 +80,7 @@ class Outputs:
     @classmethod
     def taken_from(
         cls, options: session.Options, default_stem: str, *inputs: str, suffix: str = ".png"
-    ) -> "Outputs":
-        from cnnviz.io import outputs
-        from cnnviz.results.base import Layout
-        from cnnviz.results.folder import GRID, ResultFolder
-
+    ) -> Outputs:
         main = Destination(options.pop("output"), default_stem, suffix)
         frames, plot = options.pop("frames", None), options.pop("plot", None)
         layout = {name: options.pop(name) for name in ("title", "columns", "dpi")}
@@ -106,10 +99,8 @@ class Outputs:
         outputs.check_distinct(filter(None, [main.likely, Path(main.likely, GRID), frames, plot]))
         return cls(main, frames, plot, sources, layout)
 
-    def check_data(self, model: "viz.Model") -> None:
+    def check_data(self, model: viz.Model) -> None:
         """Checks the file that goes beside a drawing, once the model has said that there is one."""
-        from cnnviz.io.outputs import check_companion
-
         if model.space.renderer.data_suffix and not self.main.is_folder:
             check_companion(self.main.likely, model.space.renderer.data_suffix, self.inputs)
 

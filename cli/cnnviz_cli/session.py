@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy from rich import progress
+lazy from rich.console import Console
 
 import cnnviz as viz
 from cnnviz.errors import Notice, shape_text
 from cnnviz_cli.allocator import keep_freed_memory
+lazy from cnnviz.io.arrays import read_array
 
 Options = dict[str, Any]
 
@@ -31,10 +34,8 @@ def model_options(options: Options) -> Options:
     return {name: options.pop(name) for name in names}
 
 
-def load_model(options: Options) -> "viz.Model":
+def load_model(options: Options) -> viz.Model:
     """Takes the model's options out of `options`."""
-    from cnnviz.io.arrays import read_array
-
     arguments = {name: options.pop(name) for name in MODEL_OPTIONS}
     arguments["extra_inputs"] = [
         read_array(each, keep_integers=True) if isinstance(each, Path) else each
@@ -95,7 +96,7 @@ class Reporter:
         if not self.quiet:
             print(message, file=sys.stderr)  # Above the bar, which stands in for stderr.
 
-    def name_dead(self, result: "viz.Result") -> "viz.Result":
+    def name_dead(self, result: viz.Result) -> viz.Result:
         if dead := [outcome.label for outcome in result.outcomes if not outcome.alive]:
             self.say(f"Dead, since nothing moved the score: {', '.join(dead)}.")
         if noisy := [outcome.label for outcome in result.outcomes if outcome.is_noise]:
@@ -114,10 +115,10 @@ class Reporter:
     @contextmanager
     def progress(
         self, remark: Callable[[Options], str] = lambda _: ""
-    ) -> Iterator[Callable[["viz.Progress"], None]]:
+    ) -> Iterator[Callable[[viz.Progress], None]]:
         with own_stdout(), self.bar() as advance:
 
-            def show(state: "viz.Progress") -> None:
+            def show(state: viz.Progress) -> None:
                 if not state.done:
                     self._state(describe(state.settings))
                     self._state(remark(state.settings))
@@ -127,9 +128,6 @@ class Reporter:
 
     @contextmanager
     def bar(self) -> Iterator[Callable[[int, int], None]]:
-        from rich import progress
-        from rich.console import Console
-
         if self.quiet or not sys.stderr.isatty():
             yield lambda _done, _total: None
             return

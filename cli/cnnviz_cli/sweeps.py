@@ -8,6 +8,7 @@ import click
 import cnnviz as viz
 from cnnviz.errors import nearest
 from cnnviz_cli import session
+lazy from cnnviz.methods.sweeps import cases_of, contact_sheet
 
 # They choose the model or the output, which a sweep has one of.
 FIXED = (
@@ -45,7 +46,6 @@ class Sweep:
 
     def cases(self, chosen: session.Options) -> dict[str, session.Options]:
         """The options of each run, by its label."""
-        from cnnviz.methods.sweeps import cases_of
 
         def options(case: dict[str, str]) -> session.Options:
             changes = (self._values[name][text].items() for name, text in case.items())
@@ -55,9 +55,7 @@ class Sweep:
 
     def call(
         self, methods: dict[str, Any], *args: Any, progress: Callable[..., None]
-    ) -> "viz.Result":
-        from cnnviz.methods.sweeps import contact_sheet
-
+    ) -> viz.Result:
         for method in methods.values():
             method.progress = progress
         if not self:

@@ -73,7 +73,7 @@ class Array(Space):
 
 
 class ArrayReader(Reader):
-    space: "Array"
+    space: Array
 
     def size_of(self, source: Any) -> tuple[int, ...]:
         return tuple(read_array(source).shape[-len(self.space.size) :])
@@ -105,7 +105,7 @@ class ArrayReader(Reader):
 
 
 class ArrayRenderer(Renderer):
-    space: "Array"
+    space: Array
     data_suffix = ".npy"
 
     def draw(self, value: Tensor) -> Picture:

@@ -55,7 +55,7 @@ class Discrete(Space):
 
 
 class DiscreteReader(Reader):
-    space: "Discrete"
+    space: Discrete
 
     def read_mask(self, source: Any, size: Sequence[int]) -> Tensor:
         mask = read_array(source)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,20 +13,18 @@ from cnnviz.domains.datasets.items import Item, held
 from cnnviz.errors import require
 from cnnviz.io.folders import files_at
 from cnnviz.io.reading import name_of
-
-if TYPE_CHECKING:
-    from cnnviz.domains.space import Space
+lazy from cnnviz.domains.space import Space
 
 
 @dataclass(frozen=True)
 class Reader(ABC):
     """Reads the inputs of one space."""
 
-    space: "Space"
+    space: Space
 
     def preparing(
         self, fit: str | None, invert: bool | None, levels: Sequence[float] | None = None
-    ) -> "Reader":
+    ) -> Reader:
         """This reader, preparing its inputs as a user has asked."""
         require(
             fit is None and levels is None and not invert,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import torch
 from PIL.Image import Image as Picture
@@ -12,16 +12,14 @@ from torch import Tensor
 
 from cnnviz.drawing.heat import overlaid
 from cnnviz.tensors.resampling import resized
-
-if TYPE_CHECKING:
-    from cnnviz.domains.space import Space
+lazy from cnnviz.domains.space import Space
 
 
 @dataclass(frozen=True)
 class Renderer(ABC):
     """Draws the inputs of one space, given in the user's own units."""
 
-    space: "Space"
+    space: Space
     #: The suffix of the file that `save_data` writes, if it writes one.
     data_suffix: ClassVar[str] = ""
     #: Whether a feature map only makes sense drawn over the input.

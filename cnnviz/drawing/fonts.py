@@ -11,6 +11,9 @@ import matplotlib
 import regex
 from anyascii import anyascii
 from PIL import ImageFont
+lazy from matplotlib import font_manager
+lazy from matplotlib.font_manager import findSystemFonts
+lazy from matplotlib.ft2font import FT2Font
 
 from cnnviz.errors import Notice
 
@@ -45,8 +48,6 @@ def runs(text: str) -> list[tuple[str, str]]:
 
 def for_matplotlib(text: str) -> tuple[str, dict[str, Any]]:
     """The text, and the properties with which matplotlib draws it as it is."""
-    from matplotlib import font_manager
-
     found, families = runs(text), ["DejaVu Sans"]
     for file in dict.fromkeys(file for _, file in found if file != USUAL):
         if all(entry.fname != file for entry in font_manager.fontManager.ttflist):
@@ -74,8 +75,6 @@ def _font_for(text: str) -> str | None:
 @functools.cache
 def _installed() -> list[str]:
     """Upright sans-serif fonts first, and none that has only bitmaps or only boxes."""
-    from matplotlib.font_manager import findSystemFonts
-
     ranks = {}
     for file in findSystemFonts():
         with contextlib.suppress(OSError, RuntimeError):
@@ -89,6 +88,4 @@ def _installed() -> list[str]:
 
 @functools.lru_cache(maxsize=64)
 def _face(file: str) -> Any:
-    from matplotlib.ft2font import FT2Font
-
     return FT2Font(file)

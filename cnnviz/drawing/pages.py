@@ -5,17 +5,16 @@ pictures. Only vector files and `figure()` need it.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 from PIL.Image import Image as Picture
+lazy from matplotlib.figure import Figure
 
 from cnnviz.drawing.lettering import write
 from cnnviz.errors import require
 from cnnviz.io.reading import MAX_PIXELS, opaque
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from cnnviz.drawing.plots import figure_of
 
 PIXELS_PER_INCH = 110
 
@@ -78,7 +77,5 @@ class Page:
                 sheet.paste(opaque(mark.picture.resize((wide, tall), method)), (x, y))
         return sheet
 
-    def figure(self) -> "Figure":
-        from cnnviz.drawing.plots import figure_of
-
+    def figure(self) -> Figure:
         return figure_of(self)

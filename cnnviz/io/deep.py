@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 import numpy as np
+lazy import imagecodecs
+lazy import tifffile
 
 from cnnviz.errors import Error, require
 
@@ -82,14 +84,12 @@ def read_if_deep(picture: Any, file: IO[bytes]) -> Values | None:
     if picture.format == "PPM" and picture.mode == "RGB" and picture.tile[0][0] == "ppm":
         _, _, offset, (_, white) = picture.tile[0]
         if white > 255:
-            stored = np.frombuffer(file.read(), ">u2", 3 * picture.width * picture.height, offset)
-            stored = stored.reshape(picture.height, picture.width, 3)
+            flat = np.frombuffer(file.read(), ">u2", 3 * picture.width * picture.height, offset)
+            stored = flat.reshape(picture.height, picture.width, 3)
             return stored if white == 2**16 - 1 else stored / np.float32(white)
     is_deep_png = picture.format == "PNG" and file.read(25)[24] == 16  # Its header's depth.
     if not (is_deep_png or (picture.format == "JPEG2000" and picture.mode.startswith("RGB"))):
         return None
-    import imagecodecs
-
     file.seek(0)
     decode = imagecodecs.png_decode if is_deep_png else imagecodecs.jpeg2k_decode
     stored = np.atleast_3d(decode(file.read()))
@@ -98,8 +98,6 @@ def read_if_deep(picture: Any, file: IO[bytes]) -> Values | None:
 
 def read_tiff(file: IO[bytes], most_pixels: int) -> tuple[Values, dict[int, Any]]:
     """The first page, and its tags."""
-    import tifffile
-
     with tifffile.TiffFile(file, name="picture") as tiff:
         page = tiff.pages.first
         alphas = sum(kind != 0 for kind in page.extrasamples)
@@ -122,8 +120,6 @@ def read_tiff(file: IO[bytes], most_pixels: int) -> tuple[Values, dict[int, Any]
 
 
 def to_srgb(values: Values, profile: bytes) -> Values:
-    import imagecodecs
-
     count = colour_count(values)
     try:
         colours = imagecodecs.cms_transform(
@@ -133,6 +129,6 @@ def to_srgb(values: Values, profile: bytes) -> Values:
             colorspace="gray" if count == 1 else "rgb",
             outcolorspace="rgb",
         )
-    except (RuntimeError, ValueError):
+    except RuntimeError, ValueError:
         return values  # Viewers ignore a profile that is broken, or is for other channels.
     return np.dstack([colours.clip(0, 1), values[..., count:]])

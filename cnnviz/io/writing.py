@@ -10,15 +10,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from PIL import ExifTags, Image, PngImagePlugin
+lazy from matplotlib.figure import Figure
 
 from cnnviz.errors import Error, require
 from cnnviz.io.reading import MARK, opaque
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 PathLike = str | os.PathLike[str]
 
@@ -63,7 +61,7 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
         yield buffer
         target.parent.mkdir(parents=True, exist_ok=True)
         partial = staged.setdefault(target, partial_in(target.parent))
-        partial.write_bytes(buffer.getbuffer())
+        partial.write_bytes(buffer.getvalue())
         with suppress(OSError):  # There is no old file, or its file system keeps no modes.
             shutil.copymode(target, partial)
 
@@ -117,7 +115,7 @@ def write_picture(
         picture.save(file, kind, compress_level=3, dpi=(dpi, dpi), **options)
 
 
-def write_vector(figure: "Figure", path: PathLike, stamp: str = "") -> None:
+def write_vector(figure: Figure, path: PathLike, stamp: str = "") -> None:
     """Without a date, so that the same figure gives the same bytes."""
     kind = Path(path).suffix.lower()[1:]
     metadata = {"Creator": stamp or "cnnviz", "Date" if kind == "svg" else "CreationDate": None}

@@ -24,7 +24,7 @@ class Crop:
     field: Box
 
     @classmethod
-    def whole(cls, objective: Objective, size: Sequence[int]) -> "Crop":
+    def whole(cls, objective: Objective, size: Sequence[int]) -> Crop:
         everything = tuple(slice(0, extent) for extent in size)
         return cls(objective, everything, everything)
 
@@ -66,9 +66,9 @@ def plan_crop(
         return no_crop
     candidates = [(Crop(objective, no_crop.window, field), position)]
     if may_cut and layer.is_aligned:
-        window = tuple(map(_window, field, layer.strides, position, size))
+        window = tuple(map(_window, field, layer.strides, position, size, strict=False))
         lost = (side.start // stride for side, stride in zip(window, layer.strides, strict=True))
-        at = tuple(map(operator.sub, position, lost))
+        at = tuple(map(operator.sub, position, lost, strict=False))
         candidates.insert(0, (Crop(objective.moved_to(at), window, field), at))
 
     def column(x: Tensor, at: Sequence[int]) -> Tensor:
@@ -82,7 +82,7 @@ def plan_crop(
         try:
             with torch.no_grad():
                 expected, actual = column(whole, position), column(other[:, :, *crop.window], at)
-        except (Error, RuntimeError, IndexError):
+        except Error, RuntimeError, IndexError:
             return False
         return bool((actual - expected).abs().max() <= 1e-3 * expected.abs().max())
 

@@ -57,7 +57,7 @@ class GuidanceLayers:
     @classmethod
     def chosen(
         cls, model: Model, read: Sequence[Layer], guidance: Guidance, like: bool, diverse: bool
-    ) -> "GuidanceLayers":
+    ) -> GuidanceLayers:
         last = trunk.last_map(model, read)
         if not last:
             return cls()

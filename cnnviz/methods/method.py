@@ -19,7 +19,7 @@ from cnnviz.models.model import Model, require_model
 from cnnviz.optim.optimizers import OptimizerFactory
 from cnnviz.optim.parameterizations import ModuleCanvas
 from cnnviz.optim.plan import Found
-from cnnviz.optim.run import AnyResult, Plans, Run
+from cnnviz.optim.run import Plans, Run
 from cnnviz.progress import ProgressCallback
 from cnnviz.results.result import Result
 from cnnviz.tensors.sizing import Size
@@ -156,7 +156,7 @@ class Method(ABC):
     def _options(self, method: str) -> dict[str, Any]:
         return {"method": method, "quality": self.quality, "surrogate": self.surrogate}
 
-    def _run(
+    def _run[AnyResult: Result](
         self, plans: Plans, total: int, assemble: Callable[[Found, bool], AnyResult]
     ) -> Run[AnyResult]:
         require(not getattr(self, "sweep", None), "A sweep is several runs. Start each by itself.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -12,8 +12,6 @@ from cnnviz.optim.optimizers import Optimizer, OptimizerFactory, Scheduled, Torc
 from cnnviz.optim.parameterizations import ModuleCanvas
 
 MODULE_LR = 0.01
-
-Chosen = TypeVar("Chosen", Constraints, Guidance)
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +27,9 @@ class Overrides:
     def is_raw(self) -> bool:
         return bool(self.named.get("raw"))
 
-    def chosen(self, kind: type[Chosen], preset: Mapping[str, Any]) -> Chosen:
+    def chosen[Chosen: (Constraints, Guidance)](
+        self, kind: type[Chosen], preset: Mapping[str, Any]
+    ) -> Chosen:
         """A preset under the named options."""
         # A module is a prior in itself, and the preset's penalties would fade all of it at once.
         unfit = {*NOT_FOR_MODULES, *PENALTIES, "coarse", "fade"} if self.module else set()

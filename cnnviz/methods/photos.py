@@ -30,7 +30,7 @@ from cnnviz.objectives.tiles import Tiling
 from cnnviz.optim.loop import Stage
 from cnnviz.optim.plan import Plan
 from cnnviz.optim.run import Plans, Run
-from cnnviz.options import Arguments, options_of
+from cnnviz.options import options_of
 from cnnviz.progress import keeping_work
 from cnnviz.results.result import Outcome, Result
 from cnnviz.tensors.rng import SampleRNG
@@ -288,13 +288,13 @@ class PhotoMethod(Method):
         )
 
 
-class PhotoFunction(Protocol[Arguments]):
+class PhotoFunction[**Arguments](Protocol):
     def __call__(
         self, model: Model, photo: Any, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result: ...
 
 
-def photo_options_of(
+def photo_options_of[**Arguments](
     method: Callable[Concatenate[Model, Arguments], Any],
 ) -> Callable[[Callable[..., Result]], PhotoFunction[Arguments]]:
     """`options_of`, for a function that takes a photo after the model."""

@@ -39,7 +39,7 @@ class Start:
         feather: float,
         *,
         grey: bool,
-    ) -> "Start":
+    ) -> Start:
         inputs = (
             torch.stack([space.reader.read(source, size) for source in sources])
             if sources

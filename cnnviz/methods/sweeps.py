@@ -38,7 +38,7 @@ def _names(option: str, values: Sequence[Any]) -> list[str]:
     """A file goes by its name if that tells it from the rest, and a picture by its place."""
 
     def name(place: int, value: Any) -> str:
-        if isinstance(value, Image) or getattr(value, "ndim", 0):
+        if isinstance(value, Image) or getattr(value, "ndim", 0) > 0:
             return f"#{place + 1}"
         return f"{value:.6g}" if isinstance(value, float) else str(value)
 

@@ -51,7 +51,8 @@ class HookedModel:
     call: Caller = call_plainly
     outside: Outside = field(default_factory=Outside)
     #: The hooks that read one run would also see another thread's.
-    _lock: threading.RLock = field(default_factory=threading.RLock, init=False)
+    #: Held while it runs, since its modules then carry that run's hooks.
+    lock: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def read(
         self, x: Tensor, sites: Collection[Site], visit: Visitor = lambda *_: None
@@ -92,7 +93,7 @@ class HookedModel:
                 raise _Finished
 
         modules = self.module.named_modules()
-        with self._lock, self.outside.restored(), ExitStack() as stack:
+        with self.lock, self.outside.restored(), ExitStack() as stack:
             for name, module in modules if names is None else map(self._named, names):
                 stack.enter_context(module.register_forward_hook(functools.partial(hook, name)))
             if names is None or ROOT in names:
@@ -114,7 +115,7 @@ class HookedModel:
             self.call(self.module, x.clone(), *map(for_each_sample, self.args), **kwargs)
         except _Finished:
             pass
-        except (Error, torch.OutOfMemoryError):
+        except Error, torch.OutOfMemoryError:
             raise
         except Exception as error:
             raise Error(

@@ -45,7 +45,7 @@ def hooks_in_use(
 
 def _tried(
     module: nn.Module, hooked: HookedModel, hooks: Collection[int], probe: Tensor
-) -> tuple["_Trial", Glimpses]:
+) -> tuple[_Trial, Glimpses]:
     originals = {id(each) for each in reachable([module]) if isinstance(each, Tensor)}
     trial = _Trial(originals - hooked.outside.objects.keys())
     for part in hooked.module.modules():
@@ -94,11 +94,20 @@ def _acts_at_times(hook: Any) -> bool:
     while isinstance(hook, functools.partial):
         hook = hook.func
     function = inspect.unwrap(hook if inspect.isroutine(hook) else type(hook).__call__)
-    pairs = list(itertools.pairwise(dis.get_instructions(function)))
+    steps = (step for step in dis.get_instructions(function) if step.opname != "TO_BOOL")
+    pairs = list(itertools.pairwise(steps))
     branches = any("_IF_" in step.opname and "EXC" not in last.opname for last, step in pairs)
     returns = any(
         step.opname == "RETURN_VALUE" and (last.argrepr != "None" or step.is_jump_target)
         for last, step in pairs
     )
-    writes = any(step.opname == "STORE_SUBSCR" or step.argrepr.endswith("_") for _, step in pairs)
-    return branches and (returns or writes)
+    return branches and (returns or any(itertools.starmap(_writes, pairs)))
+
+
+def _writes(last: dis.Instruction, step: dis.Instruction) -> bool:
+    """As `x[0] = 1`, `x.zero_()` and `x *= 2` do."""
+    return (
+        step.opname in ("STORE_SUBSCR", "STORE_SLICE")
+        or (step.opname == "LOAD_ATTR" and step.argval.endswith("_"))
+        or (last.opname == "BINARY_OP" and last.argrepr.endswith("=") and "FAST" in step.opname)
+    )

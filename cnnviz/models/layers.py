@@ -90,7 +90,7 @@ class Layer:
     def size(self) -> tuple[int, ...]:
         return self.shape[1:]
 
-    def leads_to(self, other: "Layer") -> bool:
+    def leads_to(self, other: Layer) -> bool:
         """Whether the other layer is computed from this one, or is the same tensor."""
         return bool(other.ancestors >> self.order & 1)
 

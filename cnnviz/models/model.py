@@ -94,7 +94,7 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({self.name}, shape={self.space.shape})"
 
-    def pinned(self) -> "Model":
+    def pinned(self) -> Model:
         """This model for the length of one call, with its layers as the module now has them."""
         if self._is_pinned:
             return self

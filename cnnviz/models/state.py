@@ -134,7 +134,7 @@ class Outside:
     names: list[tuple[dict[str, Any], str]] = field(default_factory=list)
 
     @classmethod
-    def of(cls, module: nn.Module) -> "Outside":
+    def of(cls, module: nn.Module) -> Outside:
         held, outside = reachable([module]), cls()
         kinds = {base for each in held if is_plain(type(each)) for base in type(each).__mro__}  # type: ignore[arg-type]
         own = (each for each in kinds if not _is_installed(_file_of(each)))

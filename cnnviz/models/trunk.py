@@ -135,7 +135,7 @@ def is_late(model: Model, layer: Layer) -> bool:
     if math.prod(layer.size) == 1:
         return True
     field, size, found = layer.receptive_field, model.space.size, maps(model)
-    sees_all = isinstance(field, str) or all(map(operator.ge, field, size))
+    sees_all = isinstance(field, str) or all(map(operator.ge, field, size, strict=False))
     coarsest = max((max(each.strides) for each in found), default=0)
     # A transformer has one resolution and sees all from its first block on.
     is_deep = 2 * layer.depth > max((each.depth for each in found), default=0)

@@ -13,6 +13,7 @@ from cnnviz.domains.space import Subject
 from cnnviz.errors import require
 from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model
+lazy from cnnviz.objectives.composite import Product, Sum, as_objective
 
 # Keeps float16 gradients clear of underflow.
 LOSS_SCALE = 64.0
@@ -46,7 +47,7 @@ class Activations(Mapping[str, Tensor]):
     def __len__(self) -> int:
         return len(self.raw)
 
-    def sample(self, row: int) -> "Activations":
+    def sample(self, row: int) -> Activations:
         """Those of one sample, as a batch of one."""
         raw = {name: output[row, None] for name, output in self.raw.items()}
         return Activations(raw, self.input[row, None])
@@ -104,11 +105,11 @@ class Objective(ABC):
         """Whether `score` means the same on a smaller or cropped input."""
         return False
 
-    def bind(self, model: Model, device: torch.device) -> "Objective":
+    def bind(self, model: Model, device: torch.device) -> Objective:
         """This objective checked against a model, with its names looked up."""
         return self
 
-    def dry_run(self, stand_ins: Callable[[], Activations]) -> "Objective":
+    def dry_run(self, stand_ins: Callable[[], Activations]) -> Objective:
         """This objective, once it has been tried on made-up activations of the right shapes."""
         name, given = type(self).__name__, stand_ins()
         require(
@@ -131,7 +132,7 @@ class Objective(ABC):
         """For each unit, the key of its random stream, which no label or name may change."""
         return [f"objective {n}" for n in range(len(self.units(model)))]
 
-    def select(self, samples: Sequence[int], device: torch.device) -> "Objective":
+    def select(self, samples: Sequence[int], device: torch.device) -> Objective:
         """The bound objective for some of its units, ready to score them on a device."""
         return self
 
@@ -177,7 +178,7 @@ class Objective(ABC):
         """The one position that it reads, if it reads no other."""
         return None
 
-    def moved_to(self, at: Sequence[int]) -> "Objective":
+    def moved_to(self, at: Sequence[int]) -> Objective:
         """The same, with `position` elsewhere, as it is in a cropped input."""
         return self
 
@@ -191,55 +192,47 @@ class Objective(ABC):
         """Whether any part of it reads the input alone."""
         return not self.layers
 
-    def without_penalties(self) -> "Objective":
+    def without_penalties(self) -> Objective:
         """What a result is scored by."""
         return self
 
-    def minimized(self) -> "Objective":
+    def minimized(self) -> Objective:
         """The objective that lowers this one's units. Its penalties stay costs."""
         return -self
 
-    def separate(self) -> list["Objective"]:
+    def separate(self) -> list[Objective]:
         """The items of a list of objectives, or else just this one."""
         return [self]
 
     @property
-    def terms(self) -> tuple[tuple[float, "Objective"], ...]:
+    def terms(self) -> tuple[tuple[float, Objective], ...]:
         """The weights and parts of a sum, or else just this one."""
         return ((1.0, self),)
 
-    def __add__(self, other: "ObjectiveLike") -> "Objective":
-        from cnnviz.objectives.composite import Sum, as_objective  # They subclass this.
-
+    def __add__(self, other: ObjectiveLike) -> Objective:
         if isinstance(other, int) and other == 0:
             return self  # Where the built-in sum starts.
         return Sum(self.terms + as_objective(other).terms)
 
     __radd__ = __add__
 
-    def __sub__(self, other: "ObjectiveLike") -> "Objective":
-        from cnnviz.objectives.composite import as_objective
-
+    def __sub__(self, other: ObjectiveLike) -> Objective:
         return self + -as_objective(other)
 
-    def __rsub__(self, other: "ObjectiveLike") -> "Objective":
-        from cnnviz.objectives.composite import as_objective
-
+    def __rsub__(self, other: ObjectiveLike) -> Objective:
         return as_objective(other) - self
 
-    def __neg__(self) -> "Objective":
+    def __neg__(self) -> Objective:
         return self * -1
 
-    def __mul__(self, factor: "float | ObjectiveLike") -> "Objective":
-        from cnnviz.objectives.composite import Product, Sum, as_objective
-
+    def __mul__(self, factor: float | ObjectiveLike) -> Objective:
         if not isinstance(factor, numbers.Real | float):
             return Product(self, as_objective(factor))
         return Sum(tuple((weight * float(factor), term) for weight, term in self.terms))
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> "Objective":
+    def __truediv__(self, divisor: float) -> Objective:
         return self * (1 / divisor)
 
 

@@ -126,7 +126,9 @@ class Sum(Composite):
 
         weights = [weight for weight, part in self.weighted if not self._is_penalty(part)]
         named = self.by_unit(lambda part: part.units(model))
-        return [" ".join(map(signed, weights, names)).removeprefix("+ ") for names in named]
+        return [
+            " ".join(map(signed, weights, names, strict=True)).removeprefix("+ ") for names in named
+        ]
 
     def rank(self, activations: Activations, sign: float) -> tuple[int, int] | None:
         return super().rank(activations, sign * self.weighted[0][0])
@@ -176,7 +178,7 @@ class Stack(Composite):
     owners: Any = None
 
     @classmethod
-    def of(cls, bound: Sequence[Objective], model: Model) -> "Stack":
+    def of(cls, bound: Sequence[Objective], model: Model) -> Stack:
         counts = enumerate(len(item.units(model)) for item in bound)
         return cls(tuple(bound), tuple((n, unit) for n, count in counts for unit in range(count)))
 
@@ -199,7 +201,7 @@ class Stack(Composite):
             return None
         return torch.stack(found).take_along_dim(self.owners[None, :, None], 0)[0]
 
-    def bind(self, model: Model, device: torch.device) -> "Stack":
+    def bind(self, model: Model, device: torch.device) -> Stack:
         return Stack.of([item.bind(model, device) for item in self.items], model)
 
     def units(self, model: Model) -> list[str]:
@@ -208,7 +210,7 @@ class Stack(Composite):
     def streams(self, model: Model) -> list[str]:
         return [key for item in self.items for key in item.streams(model)]
 
-    def select(self, samples: Sequence[int], device: torch.device) -> "Stack":
+    def select(self, samples: Sequence[int], device: torch.device) -> Stack:
         members = [self.members[sample % len(self.members)] for sample in samples]
         kept = list(dict.fromkeys(item for item, _ in members))
         items = (
@@ -267,7 +269,7 @@ class Custom(Objective):
         name = _name_of(self.function)
         raise Error(f"{name} must return a tensor of one score per sample, not {got}.")
 
-    def dry_run(self, stand_ins: Callable[[], Activations]) -> "Custom":
+    def dry_run(self, stand_ins: Callable[[], Activations]) -> Custom:
         self.score(given := stand_ins())
         return replace(self, reads=tuple(given))
 

@@ -64,7 +64,7 @@ class _Frame(NamedTuple):
     axes: Tensor
 
     @classmethod
-    def of(cls, features: Tensor) -> "_Frame":
+    def of(cls, features: Tensor) -> _Frame:
         variance, mean = torch.var_mean(features, 0, correction=0)
         spread = variance.sum().sqrt().maximum(FLATTEST * mean.norm() + 1e-15)
         centred = (features - mean) / spread
@@ -80,13 +80,13 @@ class Bank:
     features: Mapping[Layer, Tensor]
 
     @classmethod
-    def sampled(cls, patch: Patch, layers: Sequence[Layer], grid: Layer, pixels: int) -> "Bank":
+    def sampled(cls, patch: Patch, layers: Sequence[Layer], grid: Layer, pixels: int) -> Bank:
         """One tile's part of the bank of a painting of this many pixels."""
         share = MOST_PLACES * math.prod(grid.strides) / pixels
         return cls({layer: _sample(on_grid(patch, layer, grid), share) for layer in layers})
 
     @classmethod
-    def joined(cls, banks: Sequence["Bank"], shares: Iterable[float] = ()) -> "Bank":
+    def joined(cls, banks: Sequence[Bank], shares: Iterable[float] = ()) -> Bank:
         """With `shares`, only as much of each."""
         parts = list(zip(banks, list(shares) or [1] * len(banks), strict=True))
         return cls(
@@ -96,7 +96,7 @@ class Bank:
             }
         )
 
-    def or_blank(self) -> "Bank":
+    def or_blank(self) -> Bank:
         """A painting thinner than the grid's stride has no places, and gets one of zeros."""
         features = self.features.items()
         return Bank({k: v if len(v) else v.new_zeros(1, v.shape[1]) for k, v in features})

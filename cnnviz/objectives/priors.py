@@ -37,7 +37,7 @@ class Balance:
         costs = [prior.score(activations) for _, prior in self._priors]
         is_due, self._taken = self._taken % REWEIGH_EVERY == 0, self._taken + 1
         if not (costs and is_due):
-            return gradient_of(scores - sum(map(torch.mul, self._factors, costs)), x)
+            return gradient_of(scores - sum(map(torch.mul, self._factors, costs, strict=True)), x)
         gradient = gradient_of(scores, x, again=True)
         size, self._factors = magnitude(gradient), []
         for (weight, _), cost in zip(self._priors, costs, strict=True):

@@ -33,12 +33,12 @@ class Moments:
     gram: Tensor
 
     @classmethod
-    def of(cls, sums: Sequence[Tensor]) -> "Moments":
+    def of(cls, sums: Sequence[Tensor]) -> Moments:
         weight, first, second = sums
         return cls(first / weight.clamp(min=TINY), second / weight.clamp(min=TINY))
 
     @classmethod
-    def mixed(cls, shares: Sequence[tuple[float, "Moments"]]) -> "Moments":
+    def mixed(cls, shares: Sequence[tuple[float, Moments]]) -> Moments:
         total = sum(share for share, _ in shares)
         mean = torch.stack([share / total * each.mean for share, each in shares]).sum(0)
         return cls(mean, torch.stack([share / total * each.gram for share, each in shares]).sum(0))
@@ -116,21 +116,23 @@ class Style:
     @classmethod
     def of(
         cls, tiling: Tiling, read: Read, names: Sequence[str], x: Tensor, *, with_banks: bool
-    ) -> "Style":
+    ) -> Style:
         layers = [tiling.layers[name] for name in names]
         banks: dict[Layer, list[Bank]] = {grid: [] for grid in grids_for(layers) if with_banks}
         sums: dict[str, list[Tensor]] = {}
         for patch in tiling.patches(read, x):
             for name in names:
                 parts = moment_sums(by_position(patch.raw[name])[0], None)
-                sums[name] = list(map(torch.add, sums[name], parts)) if name in sums else parts
+                sums[name] = (
+                    list(map(torch.add, sums[name], parts, strict=True)) if name in sums else parts
+                )
             for grid, found in banks.items():
                 found.append(Bank.sampled(patch, layers, grid, x[0, 0].numel()))
         moments = {name: Moments.of(each) for name, each in sums.items()}
         return cls(moments, {grid: Bank.joined(found).or_blank() for grid, found in banks.items()})
 
     @classmethod
-    def mixed(cls, shares: Sequence[tuple[float, "Style"]]) -> "Style":
+    def mixed(cls, shares: Sequence[tuple[float, Style]]) -> Style:
         (_, first), most = shares[0], max(share for share, _ in shares)
         moments = {
             name: Moments.mixed([(share, each.moments[name]) for share, each in shares])

@@ -45,7 +45,9 @@ class TiledObjective(Objective):
 
     def sums(self, read: Read, x: Tensor) -> list[Tensor]:
         by_tile = map(self.pool, self.tiling.patches(read, x))
-        return functools.reduce(lambda totals, parts: list(map(torch.add, totals, parts)), by_tile)
+        return functools.reduce(
+            lambda totals, parts: list(map(torch.add, totals, parts, strict=True)), by_tile
+        )
 
     def score_and_gradient(
         self, read: Read, inputs: Inputs, backward: Backward

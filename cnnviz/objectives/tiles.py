@@ -75,7 +75,7 @@ class Tiling:
         for name, layer in self.layers.items():
             if layer.strides and not is_whole:
                 output = self._regular(raw[name], layer)
-                raw[name] = output[:, :, *map(Cut.core_in_map, tile, layer.strides)]
+                raw[name] = output[:, :, *map(Cut.core_in_map, tile, layer.strides, strict=True)]
         return Patch(raw, window, [range(c.core_start, c.core_stop or c.window.stop) for c in tile])
 
     def patches(self, read: Read, x: Tensor) -> Iterator[Patch]:

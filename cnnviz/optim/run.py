@@ -4,7 +4,6 @@ import functools
 import math
 from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
 
 import torch
 from PIL.Image import Image as Picture
@@ -18,9 +17,8 @@ from cnnviz.results.result import Outcome, Result
 
 FRAMES = 40
 
-AnyResult = TypeVar("AnyResult", bound=Result)
 #: A method's plans in turn. Each one's outcomes are sent back, since the next may hang on them.
-Plans = Generator[Plan, Sequence[Outcome], None]
+Plans = Generator[Plan, Sequence[Outcome]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +93,7 @@ class _Batch:
         return list(map(self.plan.frame, x))
 
 
-class Run(Iterator[Step], Generic[AnyResult]):
+class Run[AnyResult: Result](Iterator[Step]):
     """An optimization under way: an iterator of `Step`s, which can be left at any time.
 
     `Maximizer.run`, `Dreamer.run` and `Stylist.run` return one.

@@ -31,7 +31,7 @@ class Search(UpdateRule):
     #: (samples, classes), on the CPU: the position that each class asked for stands for, or -1.
     places: Tensor | None = None
 
-    def for_classes(self, classes: Sequence[Sequence[tuple[int, int]]]) -> "Search":
+    def for_classes(self, classes: Sequence[Sequence[tuple[int, int]]]) -> Search:
         """`classes` are each sample's, as `Objective.classes` gives them."""
         found = [[self.space.place_of(*each) for each in some] for some in classes]
         rows = [torch.tensor([-1, *(n for n in row if n is not None)]) for row in found]
@@ -52,7 +52,7 @@ class _Point:
     score: Tensor
     gradient: Tensor
 
-    def where(self, samples: Tensor, other: "_Point") -> "_Point":
+    def where(self, samples: Tensor, other: _Point) -> _Point:
         """This for the samples given, and the other for the rest."""
         pairs = zip(vars(self).values(), vars(other).values(), strict=True)
         return _Point(*(_where(samples, own, theirs) for own, theirs in pairs))

@@ -6,9 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.Image import Image as Picture
+lazy from matplotlib.figure import Figure
 
 from cnnviz.drawing.lettering import remarks
 from cnnviz.drawing.pages import PIXELS_PER_INCH
@@ -18,9 +19,6 @@ from cnnviz.io import writing
 from cnnviz.options import documented
 from cnnviz.results.folder import Entry, ResultFolder
 from cnnviz.version import __version__
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 Captions = Sequence[str] | bool
 
@@ -117,7 +115,7 @@ class BaseResult(ABC):
         captions: Captions = True,
         columns: int | None = None,
         width: float | None = None,
-    ) -> "Figure":
+    ) -> Figure:
         """A matplotlib figure of the pictures with their captions.
 
         Example:

@@ -5,11 +5,12 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from PIL.Image import Image as Picture
 from torch import Tensor
+lazy from matplotlib.figure import Figure
 
 from cnnviz.domains.space import Space
 from cnnviz.drawing.sheets import Cell, Group, Sheet, grid, legible
@@ -17,9 +18,7 @@ from cnnviz.errors import require
 from cnnviz.io import outputs, writing
 from cnnviz.results.base import BaseResult, Layout
 from cnnviz.results.folder import Entry
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+lazy from cnnviz.drawing.plots import rendered, score_plot
 
 CAPTION_LINES = {
     "sweep": "{sweep}",
@@ -131,14 +130,14 @@ class Result(BaseResult):
         return cls(outcomes, space, dict(outcomes[0].settings), outcomes[0].crop, **more)
 
     @staticmethod
-    def concatenated(results: Sequence["Result"]) -> "Result":
+    def concatenated(results: Sequence[Result]) -> Result:
         """Under the first one's settings. The last may have been interrupted."""
         whole = replace(results[0], outcomes=[each for one in results for each in one.outcomes])
         if "interrupted" in results[-1].settings:
             whole.mark_interrupted()
         return whole
 
-    def shrunk(self) -> "Result":
+    def shrunk(self) -> Result:
         """Only what a grid needs, to keep through a long run of large pictures."""
         outcomes = [
             replace(
@@ -217,10 +216,8 @@ class Result(BaseResult):
                 settings=writing.as_json(each.settings),
             )
 
-    def plot(self) -> "Figure":
+    def plot(self) -> Figure:
         """A matplotlib figure of `history`."""
-        from cnnviz.drawing.plots import score_plot  # matplotlib's figures are slow to import.
-
         return score_plot(self.history, [each.label for each in self.outcomes])
 
     def _write(self, path: Path, layout: Layout, spare: Sequence[writing.PathLike]) -> None:
@@ -256,8 +253,6 @@ class Result(BaseResult):
 
     def save_plot(self, path: writing.PathLike) -> Path:
         """Writes `plot()` as a picture, an SVG or a PDF at `path`."""
-        from cnnviz.drawing.plots import rendered
-
         figure = self.plot()
         if writing.is_vector(path):
             writing.write_vector(figure, path)

@@ -19,7 +19,7 @@ def resized(x: Tensor, size: Sequence[int]) -> Tensor:
     if (
         len(size) == 2
         and not x.is_cpu
-        and max(map(operator.truediv, x.shape[2:], size)) > REDUCTION
+        and max(map(operator.truediv, x.shape[2:], size, strict=True)) > REDUCTION
     ):
         return resized(x.cpu(), size).to(x.device)
     if len(size) == 2:

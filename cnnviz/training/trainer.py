@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -17,8 +17,6 @@ BATCH = 64
 FEWEST_BATCHES = 8
 LR, WEIGHT_DECAY = 2e-3, 0.05
 HURRIED_EXAMPLES = 2000
-
-Finished = TypeVar("Finished")
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class TrainingProgress:
     accuracy: float | None = None
 
 
-def fit(
+def fit[Finished](
     module: nn.Module,
     examples: Examples,
     epochs: int,

@@ -112,7 +112,9 @@ def test_a_loaders_own_work_counts():
     def inverted(batch):
         return 1 - torch.stack(batch)
 
-    loader = DataLoader(X, 8, drop_last=True, collate_fn=inverted, num_workers=1)
+    loader = DataLoader(
+        X, 8, drop_last=True, collate_fn=inverted, num_workers=1, multiprocessing_context="fork"
+    )
     torch.testing.assert_close(streamed(loader)[1], 1 - X[:24])
     torch.testing.assert_close(streamed(DataLoader(X, batch_size=None))[1], X)
     few = DataLoader(X, batch_sampler=[[3, 5], [9]])

@@ -192,7 +192,7 @@ def test_each_item_of_a_list_gets_the_picture_that_it_gets_alone():
     assert (together.inputs - expected).abs().mean((1, 2, 3)).max() < 0.004
     assert [each.width for each in together.pictures()] == [24, 24, 3, 24, 24]
     records = json.loads((together.save("out") / "results.json").read_text())["results"]
-    assert "settings" not in records[0] and records[1]["settings"]["crop"] == 0.15
+    assert "settings" not in records[0] and records[1]["settings"]["crop"] == 0.08
     assert len(viz.Maximizer(model, units).planners) == 3
 
 

@@ -9,6 +9,7 @@ import cnnviz as viz
 import strangers
 from cnnviz.domains.image import mnist
 from cnnviz.methods.demo import CLASS_STEPS
+from cnnviz.models.loading.checkpoints import read_checkpoint
 from nets import SHARED, needs_shared, output_of
 
 
@@ -64,6 +65,8 @@ def test_the_defaults_draw_digits_that_another_network_reads(drawn):
     raw, l1, default = map(likeness, drawn.values())
     assert raw < l1 < default and default > 0.6
     reader = strangers.Mnist()
-    reader.load_state_dict(torch.load(SHARED / "checkpoints/hanssen/mnist_cnn.pt"))
+    reader.load_state_dict(
+        read_checkpoint(SHARED / "checkpoints/hanssen/mnist_cnn.pt", allow_pickle=False)
+    )
     read = reader((drawn["default"] - 0.1307) / 0.3081).argmax(1)
     assert (read == torch.arange(10)).sum() >= 9

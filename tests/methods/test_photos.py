@@ -156,14 +156,14 @@ def test_each_region_starts_in_its_own_paintings_palette():
 
 
 def test_nearest_paints_with_the_paintings_own_features_where_gram_only_has_their_statistics():
-    photo, painting = smooth(), (smooth(64, 64) > 0.5).float()
+    pairs = [(smooth(), (smooth(64, 64) > 0.5).float()) for _ in range(4)]
 
-    def distance(loss):
+    def distance(loss, photo, painting):
         x = style(photo, painting, loss=loss, steps=80).inputs
         own, theirs = (output_of(small_cnn(), "relu2", each) for each in (x, painting[None]))
         return torch.cdist(own[0].flatten(1).T, theirs[0].flatten(1).T).amin(1).mean()
 
-    assert distance("nearest") < 0.95 * distance("gram")
+    assert sum(distance("nearest", *pair) / distance("gram", *pair) for pair in pairs) / 4 < 0.95
 
 
 def test_the_default_loss_is_nearest_unless_the_losses_are_literal():

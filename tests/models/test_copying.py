@@ -7,7 +7,7 @@ import gc
 import threading
 import types
 import weakref
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -160,6 +160,24 @@ def test_a_hook_that_only_watches_costs_nothing_and_sees_nothing():
     assert len(module.conv2._forward_hooks) == 1
 
 
+@pytest.mark.parametrize(
+    ("line", "acts"),
+    [
+        *(
+            (line, True)
+            for line in ("return 2 * y", "y.zero_()", "y[0] = 0", "y[n:] = 0", "y *= 2")
+        ),
+        *((line, False) for line in ("print(y)", "log.count += 1", "log.seen.append(y)")),
+    ],
+)
+def test_a_hook_that_acts_only_on_other_inputs_than_the_probe_counts(line, acts):
+    names, module = {}, small_cnn()
+    exec(f"def hook(_, x, y, n=1):\n  if y.abs().max() > 1e6:\n    {line}", names)
+    module.conv2.register_forward_hook(names["hook"])
+    graph_is_known = Extractor(viz.Model(module, SHAPE), [viz.LOGITS], CPU).backend.knows_graph
+    assert graph_is_known != acts
+
+
 def test_a_forward_that_was_patched_runs_the_copy():
     module = small_cnn().train()
     module.forward = lambda x, original=module.forward: 2 * original(x)
@@ -191,6 +209,21 @@ def test_each_call_sees_the_module_as_it_then_is(is_loaded):
         torch.testing.assert_close(viz.activations(model, x, "fc2").maps["fc2"], expected)
         assert model.layer("fc2").shape == expected.shape
     assert model.layer("conv2").shape == (50, 13, 13) and model.layers[-2].name == "fc2.0"
+
+
+def test_a_copy_for_another_size_takes_no_hooks_from_a_run_on_another_thread():
+    model, x = viz.load("digits"), torch.rand(1, 1, 8, 8)
+    running, copying = (Extractor(model, ["conv2"], CPU) for _ in range(2))
+    with ThreadPoolExecutor(1) as pool:
+        found = []
+
+        def meanwhile(output):
+            found.append(pool.submit(copying.exact, x))
+            wait(found, timeout=0.3)
+
+        site = model.layer("conv1").site
+        running._eager(torch.rand(1, 1, 28, 28), edits={site: meanwhile})
+        assert torch.equal(found[0].result()["conv2"], running.exact(x)["conv2"])
 
 
 def test_jobs_on_two_threads_give_what_they_give_alone():

@@ -13,6 +13,7 @@ import torch
 import torchvision
 
 import cnnviz as viz
+from cnnviz.models.loading.legacy import DTYPES, read_legacy
 from nets import SHARED, needs_shared
 
 STRANGERS = Path(__file__).parents[1] / "strangers.py"
@@ -88,6 +89,27 @@ def test_every_packing_of_a_state_dict_loads(weights, packing, legacy):
     torch.save(PACKINGS[packing](weights), "w.pt", _use_new_zipfile_serialization=not legacy)
     loaded = load(weights="w.pt").module.state_dict()
     torch.testing.assert_close(dict(loaded), weights, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_an_old_checkpoints_tensors_are_read_as_torch_reads_them(protocol):
+    whole = torch.rand(4, 6)
+    saved = {
+        "views": {"whole": whole, "turned": whole.T, "part": whole[1:, ::2], "none": whole[:0]},
+        "kinds": {str(kind): (9 * whole).to(kind) for kind in DTYPES.values()},
+        "parameter": torch.nn.Parameter(torch.tensor(2.0)),
+    }
+    torch.save(saved, "w.pt", pickle_protocol=protocol, _use_new_zipfile_serialization=False)
+    read = read_legacy(Path("w.pt"), ())
+    torch.testing.assert_close(read, torch.load("w.pt", weights_only=False), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("lost", [1, 40, 900])
+def test_a_truncated_old_checkpoint_is_named(weights, lost):
+    torch.save(weights, "w.pt", _use_new_zipfile_serialization=False)
+    Path("w.pt").write_bytes(Path("w.pt").read_bytes()[:-lost])
+    with pytest.raises(viz.Error, match="truncated"):
+        load(weights="w.pt")
 
 
 def test_safetensors_load(weights):

@@ -2,6 +2,7 @@ import os
 from typing import Any
 
 import click
+lazy import torch
 
 import cnnviz as viz
 from cnnviz_cli import options, parsing, saving, session
@@ -45,8 +46,6 @@ def _torchrun_share(device: str | None) -> dict[str, Any]:
     # Some clusters export the size alone, to every job.
     if not all(os.environ.get(name, "").isdecimal() for name in ("RANK", "WORLD_SIZE")):
         return {}
-    import torch
-
     share: dict[str, Any] = {name.lower(): int(os.environ[name]) for name in ("RANK", "WORLD_SIZE")}
     if device in (None, "auto", "cuda") and torch.cuda.is_available():
         share["device"] = f"cuda:{int(os.environ.get('LOCAL_RANK', 0)) % torch.cuda.device_count()}"

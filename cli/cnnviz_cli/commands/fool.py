@@ -4,6 +4,9 @@ import click
 
 import cnnviz as viz
 from cnnviz_cli import options, parsing, saving, session
+lazy from cnnviz.io.outputs import check_distinct, check_picture, settings_in
+lazy from cnnviz.methods.fool import check_lossless, percent
+lazy from cnnviz.results.base import Layout
 
 EXAMPLES = """\b
 Examples:
@@ -30,10 +33,6 @@ def fool(image: str | None, classes: object, figure: str | None, **chosen: Any) 
     """
     if classes is None:
         raise click.UsageError("Name the class to aim for with --class.")
-    from cnnviz.io.outputs import check_distinct, check_picture, settings_in
-    from cnnviz.methods.fool import check_lossless, percent
-    from cnnviz.results.base import Layout
-
     reporter, inputs = session.Reporter(chosen.pop("quiet")), [image] if image else []
     several = parsing.is_several(classes)
     outputs = saving.Outputs.taken_from(chosen, "fool", *inputs, suffix="" if several else ".png")

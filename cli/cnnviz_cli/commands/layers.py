@@ -3,6 +3,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import click
+lazy from rich.console import Console
+lazy from rich.table import Column, Table
 
 import cnnviz as viz
 from cnnviz.errors import shape_text
@@ -42,10 +44,7 @@ def layers(as_json: bool | None, layer: str | None, **chosen: Any) -> None:
         _print_table(found)
 
 
-def _print_table(found: Sequence["viz.Layer"]) -> None:
-    from rich.console import Console
-    from rich.table import Column, Table
-
+def _print_table(found: Sequence[viz.Layer]) -> None:
     numbers = (Column(name, justify="right") for name in NUMBERS)
     table = Table("name", "kind", *numbers, box=None, pad_edge=False)
     for layer in found:

@@ -7,6 +7,8 @@ import cnnviz as viz
 from cnnviz.choices import POOLINGS, TRAINABLE
 from cnnviz_cli import options, saving, session
 from cnnviz_cli.allocator import keep_freed_memory
+lazy from cnnviz.io.outputs import check_writable
+lazy from cnnviz.methods.train import check_model_suffix
 
 EXAMPLES = """\b
 Examples:
@@ -39,9 +41,6 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     FLAC files, in a sub-folder for each class or named label_speaker_take. For text it is a TSV
     or CSV of sentences and labels, or a folder of them. It may be split into train and test.
     """
-    from cnnviz.io.outputs import check_writable
-    from cnnviz.methods.train import check_model_suffix
-
     destination = saving.Destination(output, chosen["kind"], ".safetensors")
     check_model_suffix(destination.likely)
     check_writable(destination.likely)
@@ -59,7 +58,7 @@ def train(output: str | None, quiet: bool | None, **chosen: Any) -> None:
     session.fail_for(trained.problems)
 
 
-def _trained(reporter: session.Reporter, chosen: session.Options) -> "viz.Trained":
+def _trained(reporter: session.Reporter, chosen: session.Options) -> viz.Trained:
     with reporter.bar() as advance:
 
         def show(state: viz.TrainingProgress) -> None:
@@ -71,7 +70,7 @@ def _trained(reporter: session.Reporter, chosen: session.Options) -> "viz.Traine
 
 
 def _save(
-    trained: "viz.Trained", destination: saving.Destination, reporter: session.Reporter
+    trained: viz.Trained, destination: saving.Destination, reporter: session.Reporter
 ) -> None:
     destination.write(trained.save)
     record = trained.description.training

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +16,6 @@ from cnnviz.tensors.transforms import Affine
 
 HELD_OUT_SHARE = 0.2
 
-Found = TypeVar("Found")
 Variation = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
@@ -27,7 +26,7 @@ class Split:
     targets: Tensor
 
     @classmethod
-    def joined(cls, parts: Sequence["Split"]) -> "Split":
+    def joined(cls, parts: Sequence[Split]) -> Split:
         return cls(
             torch.cat([each.inputs for each in parts]), torch.cat([each.targets for each in parts])
         )
@@ -35,7 +34,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.targets)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Split":
+    def __getitem__(self, rows: Tensor | slice) -> Split:
         return Split(self.inputs[rows], self.targets[rows])
 
     def on(self, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -86,7 +85,7 @@ def held_out_of(count: int) -> Tensor:
     return torch.randperm(count) < max(1, round(HELD_OUT_SHARE * count))
 
 
-def first_labelled(
+def first_labelled[Found](
     parts: Iterable[Path], read: Callable[[Path], list[Found]]
 ) -> tuple[Path | None, list[Found]]:
     """The first of the held-out parts that has labels. A competition's test set has none."""

@@ -51,7 +51,7 @@ class Stream:
     def items(self) -> Iterator[Item]:
         return items_in(self.data, self.space, is_normalized=self._is_normalized)
 
-    def of_dataset(self) -> "Stream":
+    def of_dataset(self) -> Stream:
         """A loader's data, in the dataset's own order."""
         dataset = self.data.dataset
         return Stream(

@@ -33,7 +33,7 @@ def encoded(stones: Grid, to_play: Grid, last: Grid, kind: Any = np.float32) -> 
 
 def positions_of(stones: Grid, to_play: Grid, last: Grid) -> list[Position]:
     marks = [divmod(int(each.argmax()), len(each)) if each.any() else None for each in last]
-    return list(map(Position, stones, to_play.tolist(), marks))
+    return list(map(Position, stones, to_play.tolist(), marks, strict=True))
 
 
 def standard_planes(stones: Grid, to_play: Grid, last: Grid) -> Tensor:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -18,15 +18,13 @@ from cnnviz.domains.go.sgf import Game, games_in
 from cnnviz.domains.go.stones import Position
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.io.folders import files_at
-
-if TYPE_CHECKING:
-    from cnnviz.domains.go.space import Board
+lazy from cnnviz.domains.go.space import Board
 
 ADDRESS = re.compile(r"(.*?)(?:#(?:(\d+):)?(\d+))?", re.DOTALL)
 
 
 class BoardReader(DiscreteReader):
-    space: "Board"
+    space: Board
 
     def suffixes(self) -> Collection[str]:
         return {".sgf"}

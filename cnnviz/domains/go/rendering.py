@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.Image import Image as Picture
 from torch import Tensor
@@ -13,13 +13,11 @@ from cnnviz.domains.go.planes import (
 )
 from cnnviz.domains.go.sgf import write_positions
 from cnnviz.domains.rendering import Renderer
-
-if TYPE_CHECKING:
-    from cnnviz.domains.go.space import Board
+lazy from cnnviz.domains.go.space import Board
 
 
 class BoardRenderer(Renderer):
-    space: "Board"
+    space: Board
     overlays_maps = True
     data_suffix = ".sgf"
 

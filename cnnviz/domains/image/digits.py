@@ -60,7 +60,9 @@ def _is_on_paper(picture: Picture) -> bool:
     levels = np.asarray(picture.convert("L").reduce(max(1, max(picture.size) // 640)), np.float32)
     darkest, ground, lightest = np.quantile(levels, [0.0005, 0.5, 0.9995])
     contrast, grain = ground - darkest, np.median(np.abs(np.diff(levels, append=levels[:, -1:])))
-    return bool(contrast > max(25, 7 * grain) and (contrast > lightest - ground or ground > 127))
+    return bool(
+        contrast > max(25, 7 * float(grain)) and (contrast > lightest - ground or ground > 127)
+    )
 
 
 def _ink(picture: Picture) -> Tensor:

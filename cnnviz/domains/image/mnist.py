@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+lazy from torchvision.datasets import MNIST
 
 from cnnviz.domains.datasets.examples import HELD_OUT_SHARE, Examples, Split, measured_space, warps
 from cnnviz.errors import Error, require
@@ -53,8 +54,6 @@ def _read_set(folder: Path, prefix: str) -> Split | None:
 
 
 def _downloaded() -> Path:
-    from torchvision.datasets import MNIST
-
     try:
         return Path(MNIST(Path(torch.hub.get_dir(), "datasets"), download=True).raw_folder)
     except (RuntimeError, OSError) as error:

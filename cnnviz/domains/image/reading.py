@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,14 +29,12 @@ from cnnviz.io.reading import (
     read_picture,
     read_selection,
 )
-
-if TYPE_CHECKING:
-    from cnnviz.domains.image.space import Image
+lazy from cnnviz.domains.image.space import Image
 
 
 @dataclass(frozen=True)
 class ImageReader(Reader):
-    space: "Image"
+    space: Image
     #: One of `choices.FITS`. Without it, the model's own `preprocessing` if it has any, or a crop.
     fit: str | None = None
     invert: bool | None = None
@@ -81,7 +79,7 @@ class ImageReader(Reader):
 
     def preparing(
         self, fit: str | None, invert: bool | None, levels: deep.Levels | None = None
-    ) -> "ImageReader":
+    ) -> ImageReader:
         if fit is not None:
             require_choice("fit", fit, FITS)
         return replace(

@@ -84,7 +84,7 @@ class Image(Space):
 
 
 class ImageRenderer(Renderer):
-    space: "Image"
+    space: Image
 
     def draw(self, value: Tensor) -> Picture:
         picture = to_picture(value)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -14,13 +14,11 @@ from cnnviz.domains.changes import note
 from cnnviz.domains.speech import sound
 from cnnviz.errors import require
 from cnnviz.io.arrays import read_array
-
-if TYPE_CHECKING:
-    from cnnviz.domains.speech.space import Spectrogram
+lazy from cnnviz.domains.speech.space import Spectrogram
 
 
 class SoundReader(ArrayReader):
-    space: "Spectrogram"
+    space: Spectrogram
 
     def suffixes(self) -> Collection[str]:
         return sound.SUFFIXES

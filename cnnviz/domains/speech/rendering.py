@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import torch
 from PIL.Image import Image as Picture
@@ -12,13 +11,11 @@ from cnnviz.domains.rendering import Renderer
 from cnnviz.domains.speech import sound
 from cnnviz.drawing.heat import heat_picture, overlaid
 from cnnviz.io.pixels import to_picture
-
-if TYPE_CHECKING:
-    from cnnviz.domains.speech.space import Spectrogram
+lazy from cnnviz.domains.speech.space import Spectrogram
 
 
 class SoundRenderer(Renderer):
-    space: "Spectrogram"
+    space: Spectrogram
     data_suffix = ".wav"
     overlays_maps = True
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
@@ -14,14 +14,12 @@ from cnnviz.domains.text import sentences
 from cnnviz.errors import Error, require
 from cnnviz.io.folders import files_at
 from cnnviz.io.texts import read_text
-
-if TYPE_CHECKING:
-    from cnnviz.domains.text.space import Tokens
+lazy from cnnviz.domains.text.space import Tokens
 
 
 @dataclass(frozen=True)
 class SentenceReader(DiscreteReader):
-    space: "Tokens"
+    space: Tokens
     column: str | None = None
 
     def suffixes(self) -> Collection[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from PIL.Image import Image as Picture
 from torch import Tensor
@@ -10,13 +10,11 @@ from torch import Tensor
 from cnnviz.domains.rendering import Renderer
 from cnnviz.domains.text.words import written
 from cnnviz.io.writing import replacing
-
-if TYPE_CHECKING:
-    from cnnviz.domains.text.space import Tokens
+lazy from cnnviz.domains.text.space import Tokens
 
 
 class SentenceRenderer(Renderer):
-    space: "Tokens"
+    space: Tokens
     overlays_maps = True
     data_suffix = ".txt"
 

@@ -216,7 +216,7 @@ class Tokens(Discrete):
     def _weights(self) -> Tensor:
         return self._embedding if isinstance(self._embedding, Tensor) else self._embedding.weight
 
-    def _table(self, device: torch.device = CPU) -> "_Table":
+    def _table(self, device: torch.device = CPU) -> _Table:
         """It follows the embedding, which may still be in training, and is uploaded once."""
         weights = self._weights
         version = weights.data_ptr(), 0 if weights.is_inference() else weights._version

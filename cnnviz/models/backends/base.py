@@ -47,7 +47,7 @@ class Probe:
         try:
             outputs, energy, leaf = self._forward(backend)
             gradient = torch.autograd.grad(energy, leaf)[0].nan_to_num()
-        except (RuntimeError, TypeError):
+        except RuntimeError, TypeError:
             return False  # A call with no kernel for this precision or layout.
         for site, own in self._outputs.items():
             if not (outputs[site] - own).abs().mean() <= activation_error * own.abs().mean():

@@ -50,8 +50,9 @@ class EagerBackend(Backend):
         if spare is None or (
             size != self._spare_size and outline([spare.module]) != self._unchanged
         ):
-            hooks = user_hooks(own.module)
-            module = private_copy(own.module, self._device, hooks, own.outside, share=True)
+            with own.lock:
+                hooks = user_hooks(own.module)
+                module = private_copy(own.module, self._device, hooks, own.outside, share=True)
             spare, self._unchanged = dataclasses.replace(own, module=module), outline([module])
         self._spare, self._spare_size = spare, size
         return spare

@@ -251,10 +251,14 @@ def _concatenate(
         sizes = np.max([part.shape for part in parts], 0)
         extents = (1 if is_stack else each.shape[dim] for each in tensors)
         shapes = ([*sizes[: dim + 1], extent, *sizes[dim + 2 :]] for extent in extents)
-        return compact(np.concatenate(list(map(np.broadcast_to, parts, shapes)), dim + 1))
+        return compact(
+            np.concatenate(list(map(np.broadcast_to, parts, shapes, strict=True)), dim + 1)
+        )
 
     common = merged([known[each] for each in node.sources])
-    found = common.with_fields(map(concatenated, range(len(common.fields)), common.fields))
+    found = common.with_fields(
+        map(concatenated, range(len(common.fields)), common.fields, strict=True)
+    )
     # Maps of one channel each, side by side, are channels too.
     return found.with_channels(node.shape, 1) if dim == 1 and found.channel.size == 1 else found
 
@@ -283,7 +287,7 @@ def _write(node: Node, known: Known, base: Any, *args: Any) -> Provenance:
                 )
         return compact(whole.numpy())
 
-    return known[value].with_fields(map(written, old, known[value].fields))
+    return known[value].with_fields(map(written, old, known[value].fields, strict=False))
 
 
 def _reduction(

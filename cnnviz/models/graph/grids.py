@@ -75,7 +75,7 @@ class Layout:
     channel_dim: int | None = 1
     #: For tokens, the indices of those that have a place, each shaped as their grid.
     tokens: tuple[Any, ...] = ()
-    _copies: dict[torch.device, list[Tensor]] = field(default_factory=dict, init=False, repr=False)
+    _copies: dict[torch.device, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def is_usual(self) -> bool:
@@ -94,9 +94,9 @@ class Layout:
         else:
             view.copy_(values)
 
-    def _tokens_on(self, device: torch.device) -> list[Tensor]:
+    def _tokens_on(self, device: torch.device) -> tuple[Any, ...]:
         if device not in self._copies:
-            self._copies[device] = [each.to(device) for each in self.tokens]
+            self._copies[device] = tuple(each.to(device) for each in self.tokens)
         return self._copies[device]
 
     def _view(self, output: Tensor, samples: int) -> Tensor:

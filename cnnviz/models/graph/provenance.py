@@ -36,7 +36,7 @@ class Provenance:
     is_warped: bool = False
 
     @classmethod
-    def of_input(cls, shape: Sequence[int]) -> "Provenance":
+    def of_input(cls, shape: Sequence[int]) -> Provenance:
         sample, channel, *axes = (counting(shape, dim) for dim in range(len(shape)))
         places = tuple(each.repeat(3, 0) for each in axes)
         return cls(sample, channel, places, tuple((0, extent - 1) for extent in shape[2:]))
@@ -50,31 +50,31 @@ class Provenance:
         """How much of the input the centres range over."""
         return sum(float(np.nan_to_num(_extent(each[CENTRE]))) for each in self.places)
 
-    def with_fields(self, fields: Iterable[Field]) -> "Provenance":
+    def with_fields(self, fields: Iterable[Field]) -> Provenance:
         sample, channel, *places = fields
         return replace(self, sample=sample, channel=channel, places=tuple(places))
 
-    def mapped(self, change: Callable[[Field], Field]) -> "Provenance":
+    def mapped(self, change: Callable[[Field], Field]) -> Provenance:
         return self.with_fields(map(change, self.fields))
 
-    def with_channels(self, shape: Sequence[int], dim: int) -> "Provenance":
+    def with_channels(self, shape: Sequence[int], dim: int) -> Provenance:
         return replace(self, channel=counting(shape, dim % len(shape)))
 
-    def mixed(self, dims: Iterable[int]) -> "Provenance":
+    def mixed(self, dims: Iterable[int]) -> Provenance:
         """Each element keeps its place, and sees all that any along these dimensions did."""
         dims = tuple(dims)
         return replace(self, places=tuple(_mixed(each, dims, keep=True) for each in self.places))
 
-    def reduced(self, dims: Iterable[int]) -> "Provenance":
+    def reduced(self, dims: Iterable[int]) -> Provenance:
         """These dimensions become one element each."""
         return self.mapped(functools.partial(_mixed, dims=tuple(dims), keep=False))
 
-    def lost(self, rank: int, reach: float = EVERYWHERE) -> "Provenance":
+    def lost(self, rank: int, reach: float = EVERYWHERE) -> Provenance:
         """With no place, and seeing everything or, with a reach of NaN, nothing."""
         nowhere = np.array([np.nan, -reach, reach]).reshape(3, *[1] * rank)
         return self.mapped(lambda field: nowhere[: len(field)])
 
-    def resampled(self, dim: int, centres: Field, first: Field, last: Field) -> "Provenance":
+    def resampled(self, dim: int, centres: Field, first: Field, last: Field) -> Provenance:
         """Along `dim`, each new element lies at one fractional index and sees a range of them."""
 
         def resample(field: Field) -> Field:
@@ -89,7 +89,7 @@ class Provenance:
 
         return self.mapped(lambda field: resample(_without_holes(field)))
 
-    def cropped(self) -> "Provenance":
+    def cropped(self) -> Provenance:
         """With `seen` cut down to what some element still sees."""
         ends = ((_least(each[FIRST]), -_least(-each[LAST])) for each in self.places)
         pairs = zip(self.seen, ends, strict=True)

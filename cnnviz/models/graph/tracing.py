@@ -51,18 +51,18 @@ class Node:
         return self.name.startswith(("conv", "linear"))
 
     @property
-    def inputs(self) -> list["Node"]:
+    def inputs(self) -> list[Node]:
         return found(Node, (self.args, self.kwargs))
 
     @property
-    def sources(self) -> list["Node"]:
+    def sources(self) -> list[Node]:
         """The inputs whose values count."""
         name = self.name
         if name.startswith("new_") or name.endswith("_like"):
             return []
         return found(Node, self.args[:1]) if name in BORROWERS else self.inputs
 
-    def before(self, passed: Collection[str]) -> "Node":
+    def before(self, passed: Collection[str]) -> Node:
         """The latest call on the way here that is none of these."""
         node = self
         while node.name in passed and len(node.sources) == 1:

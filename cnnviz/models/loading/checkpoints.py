@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from cnnviz.errors import Error, damaged, require, shape_text
+from cnnviz.models.loading.legacy import is_legacy, read_legacy
 
 Weights = dict[str, Tensor]
 
@@ -42,6 +43,10 @@ HARMLESS = [
     *_NUMPY_BUILDERS,
     *((builder, f"numpy.core.multiarray.{builder.__name__}") for builder in _NUMPY_BUILDERS),
 ]
+HARMLESS_NAMES = {
+    each[1] if isinstance(each, tuple) else f"{each.__module__}.{each.__name__}"
+    for each in HARMLESS
+}
 
 
 def read_checkpoint(path: Path, *, allow_pickle: bool) -> Any:
@@ -59,6 +64,8 @@ def read_checkpoint(path: Path, *, allow_pickle: bool) -> Any:
         except (safetensors.SafetensorError, OSError) as error:
             raise damaged(path, error) from error
     try:
+        if is_legacy(path) and not allow_pickle:
+            return read_legacy(path, HARMLESS_NAMES)
         with warnings.catch_warnings(action="ignore"), torch.serialization.safe_globals(HARMLESS):
             return torch.load(path, map_location="cpu", weights_only=not allow_pickle)
     except (ImportError, AttributeError) as error:

@@ -120,7 +120,7 @@ def load(
 
 
 def _adapted(
-    space: Space, name: str, source: "_Source", shape: Any, mean: Any, std: Any, value_range: Any
+    space: Space, name: str, source: _Source, shape: Any, mean: Any, std: Any, value_range: Any
 ) -> Space:
     """A space that came with the model, with what the user has said of it."""
     if shape is mean is std is value_range is None:

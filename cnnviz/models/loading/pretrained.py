@@ -8,6 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import nn
+lazy import huggingface_hub as hub
+lazy import timm
+lazy from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
+lazy from torchvision import models, transforms
+lazy from torchvision.transforms import Compose
 
 from cnnviz.domains.image.framing import Preprocessing
 from cnnviz.errors import Error, first_line, nearest, require
@@ -21,10 +26,6 @@ def from_timm(
     name: str, weights: Weights | None, shape: Sequence[int] | None = None
 ) -> dict[str, Any]:
     """With `weights`, an architecture shaped to take them; without, the published weights."""
-    import timm
-    from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
-    from torchvision.transforms import Compose
-
     if not name.startswith(TIMM_SOURCES):
         known = timm.list_pretrained() if "." in name else timm.list_models()
         exists = name in known if "." in name else timm.is_model(name)
@@ -60,8 +61,6 @@ def from_timm(
 
 
 def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
-    from torchvision import models, transforms
-
     known = models.list_models(models)
     require(name in known, f"torchvision has no classifier {name!r}.{nearest(name, known)}")
     published = models.get_model_weights(name).DEFAULT
@@ -93,9 +92,6 @@ def from_torchvision(name: str, weights: Weights | None) -> dict[str, Any]:
 
 def _with_published_weights(name: str) -> nn.Module:
     """Asks the hub nothing if the weights are cached. Offline, it fails without long retries."""
-    import huggingface_hub as hub
-    import timm
-
     config = None if name.startswith(TIMM_SOURCES) else timm.get_pretrained_cfg(name)
     overlay = None
     if config and config.hf_hub_id and not (config.hf_hub_filename or config.custom_load):

@@ -27,7 +27,7 @@ class UserCode:
     arguments: str | None
 
     @classmethod
-    def named_by(cls, text: str) -> "UserCode | None":
+    def named_by(cls, text: str) -> UserCode | None:
         match = PATTERN.fullmatch(text.strip())
         return cls(**match.groupdict()) if match else None
 
