@@ -28,6 +28,8 @@ from cnnviz.optim.search import Search
 from cnnviz.tensors.sizing import scaled
 
 LIKE_WEIGHT = 1.0
+# Nothing else then keeps a picture from turning gaudy.
+CONTRAST_WITHOUT_STATISTICS = 1.05
 WAKING_LEAK, SEARCH_SOFTNESS = 0.25, 0.4
 
 
@@ -89,6 +91,8 @@ class UnitDefaults:
         priors = self.guides.priors(extractor, guidance.statistics, self.examples)
         # Where the user has weighed penalties of their own, the preset's would empty the picture.
         preset = self._preset(self._subject, has_penalties=not self.objective.has_penalties)
+        if is_object and not priors and "contrast" in preset:
+            preset["contrast"] = min(preset["contrast"], CONTRAST_WITHOUT_STATISTICS)
         constraints = self.overrides.chosen(Constraints, preset)
         canvas = preset.get("canvas", "pixel") if module else constraints.canvas
         softness = presets.object_softness(extractor) if is_object else 1

@@ -27,7 +27,7 @@ SMALL_FIELD, SMALL_FIELD_STEPS = 100, {"draft": 24, "standard": 144, "best": 500
 # The photo has its own composition, colours and statistics, and should stay in sight.
 ACCENTUATING = {"contrast": 0.5} | dict.fromkeys(("focus", "statistics", "fade", "tint", "tv"), 0.0)
 FOCUS_WITHOUT_POOLING, COSINE_WITHOUT_POOLING = 0.4, 0.3
-HOLD, CLIP, CENTRING, COSINE = 0.4, 2.0, 0.75, 0.55
+HOLD, CLIP, CENTRING, COSINE = 0.4, 2.0, 1.0, 0.65
 # Squeeze-excite gates pool over the whole map, and are misled by a far smaller one.
 COARSE_WITH_GATES = 0.4
 # With fewer, the mean over the classes would show each of them.

@@ -50,8 +50,7 @@ class HookedModel:
     kwargs: dict[str, Any] = field(default_factory=dict)
     call: Caller = call_plainly
     outside: Outside = field(default_factory=Outside)
-    #: The hooks that read one run would also see another thread's.
-    #: Held while it runs, since its modules then carry that run's hooks.
+    #: The hooks that read one run must not see another thread's, or be copied by it.
     lock: threading.RLock = field(default_factory=threading.RLock, init=False)
 
     def read(

@@ -20,9 +20,9 @@ LARGEST_LINE_ART = 64
 # A model whose pictures average this bright was trained on dark ink on white.
 PAPER_MEAN = 0.7
 WHOLE: dict[str, Any] = {
-    **{"contrast": 1.05, "tv": 0.07, "scale": 0.24, "crop": 0.08, "rotate": 10.0, "tint": 0.3},
-    **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 1.1, "statistics": 0.3},
-    **{"padding": "reflect", "fade": 0.12},
+    **{"contrast": 1.15, "tv": 0.07, "scale": 0.24, "crop": 0.08, "rotate": 10.0, "tint": 0.3},
+    **{"flip": True, "noise": 0.035, "shortcuts": 0.47, "focus": 1.3, "statistics": 0.3},
+    **{"padding": "reflect", "fade": 0.14},
 }
 
 
@@ -72,7 +72,7 @@ class Image(Space):
                     "texture": {"contrast": 1.55, "jitter": min(4.0, side / 32)},
                     "part": {"contrast": 0.8, "jitter": min(4.0, side / 24)},
                     "whole": WHOLE
-                    | {"jitter": side / 14, "coarse": max(0, min(0.57, 1 - 48 / side))},
+                    | {"jitter": side / 14, "coarse": max(0, min(0.54, 1 - 48 / side))},
                 }[subject]
             )
         if subject != "whole":
