@@ -14,7 +14,7 @@ from judge import Judge, Siglip
 RESNET, VGG, INCEPTION = "resnet50.a1_in1k", "vgg16.tv_in1k", "inception_v3.tv_in1k"
 ARCHITECTURES = (
     *(RESNET, "efficientnet_b0.ra_in1k", "mobilenetv3_large_100.ra_in1k", "convnext_tiny.fb_in1k"),
-    *("densenet121.ra_in1k", VGG, INCEPTION, "google/vit-base-patch16-224"),
+    *("densenet121.ra_in1k", VGG, "google/vit-base-patch16-224"),
 )
 CNNS = (VGG, INCEPTION, "resnet18.a1_in1k", RESNET)
 

@@ -1,6 +1,6 @@
 """Runs cnnviz beside its peers, and writes a table and a sheet for each suite into out/.
 
-Run nothing else meanwhile. All suites together take about two hours on two cores.
+Run nothing else meanwhile. All suites together take several hours on two cores.
 """
 
 import argparse

@@ -13,7 +13,7 @@ from cnnviz.domains.space import Subject
 from cnnviz.errors import require
 from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model
-lazy from cnnviz.objectives.composite import Product, Sum, as_objective
+lazy from cnnviz.objectives.composite import Product, Sum, as_objective  # They import this.
 
 # Keeps float16 gradients clear of underflow.
 LOSS_SCALE = 64.0
