@@ -61,7 +61,9 @@ class UnitDefaults:
     @cached_property
     def extractor(self) -> Extractor:
         names = [*self.objective.layers, *self.guides.names]
-        extractor = Extractor(self.model, names, self.device, self.precision)
+        # An objective of the user's own may hang on small differences.
+        may_round = self.overrides.allows_rounding and self.objective.takes_any_size
+        extractor = Extractor(self.model, names, self.device, self.precision, may_round=may_round)
         extractor.require_room(self.size)
         return extractor
 

@@ -27,6 +27,11 @@ class Overrides:
     def is_raw(self) -> bool:
         return bool(self.named.get("raw"))
 
+    @property
+    def allows_rounding(self) -> bool:
+        """Whoever asks for true gradients, a raw ascent or an optimizer wants the plain network."""
+        return self.surrogate and not self.is_raw and self.optimizer is None
+
     def chosen[Chosen: (Constraints, Guidance)](
         self, kind: type[Chosen], preset: Mapping[str, Any]
     ) -> Chosen:

@@ -202,7 +202,13 @@ class PhotoMethod(Method):
         `hooked` is a layer that only the backward rules need.
         """
         names = [*layers, *filter(None, [hooked])]
-        self._extractor = Extractor(self._model, names, self._device, self.precision)
+        self._extractor = Extractor(
+            self._model,
+            names,
+            self._device,
+            self.precision,
+            may_round=self._overrides.allows_rounding,
+        )
         self._are_named = are_named
         self._tiling = tiling_for(self._extractor, self.tile, self.HALO, self.TILE_BYTES, hooked)
 

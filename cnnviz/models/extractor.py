@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from cnnviz.domains.discrete import Discrete
+from cnnviz.domains.image.space import Image
 from cnnviz.errors import Error, require, shape_text
 from cnnviz.models import hardware
 from cnnviz.models.backends.base import Backend, Probe
@@ -39,7 +41,7 @@ class Extractor:
 
     Calling it runs the fastest back end that agrees with the model's own code on a probe. `exact`
     always runs that code, in float32, and so does everything without `optimize`, which is quicker
-    for a pass or two.
+    for a pass or two. With `may_round`, "auto" may choose int8 for a model of pictures.
     """
 
     def __init__(
@@ -50,6 +52,7 @@ class Extractor:
         precision: str = "auto",
         *,
         optimize: bool = True,
+        may_round: bool = False,
     ) -> None:
         self.model = model = model.pinned()
         self.device = device
@@ -66,7 +69,10 @@ class Extractor:
         if precision == "auto" and isinstance(model.space, Discrete):
             precision = "fp32"  # A search keeps or drops each change by its score alone.
         products = max((layer.products for layer in self.layers.values()), default=0)
-        wanted = hardware.pick_precision(precision, device, self._footprint, products)
+        may_round = may_round and isinstance(model.space, Image)
+        wanted = hardware.pick_precision(
+            precision, device, self._footprint, products, may_round=may_round
+        )
         self._least_batch, self._largest_batch = model.graph.batch_limits
         self._layers_at = {model.space.size: self.layers}
         if optimize and self._sites:
@@ -152,7 +158,8 @@ class Extractor:
     def bytes_for(self, size: Sequence[int]) -> float:
         """Roughly what one sample of this size takes during a step."""
         space = self.model.space
-        activations = self._footprint * hardware.DTYPES[self.precision].itemsize
+        # An int8 convolution keeps nothing for the backward pass.
+        activations = self._footprint * (4 if self.precision == "fp32" else 2)
         per_pixel = activations / math.prod(space.size) + 4 * COPIES_OF_INPUT * space.channels
         return per_pixel * math.prod(size)
 
@@ -220,9 +227,13 @@ class Extractor:
         self.is_side_by_side = side_by_side(trace)
         if trace.replayable:
             x = self.model.normalized_probe(self._least_batch, size, self.device)
-            precisions = dict.fromkeys([wanted, "fp32"])
-            fastest_first = (GraphBackend(trace, each, self._eager.trace) for each in precisions)
-            self.backend = next(filter(Probe(self._eager, x).accepts, fastest_first), self._eager)
+            probe, retrace = Probe(self._eager, x), self._eager.trace
+            for precision in dict.fromkeys([wanted, "fp32"]):
+                with suppress(RuntimeError, TypeError):  # No kernel for this precision or layout.
+                    backend = GraphBackend(trace, precision, retrace, self.model.normalized_clouds)
+                    if probe.accepts(backend):
+                        self.backend = backend
+                        return
 
 
 def _stored_statistics(norm: Node) -> tuple[Tensor, Tensor]:

@@ -16,16 +16,25 @@ from torch import Tensor, nn
 from cnnviz.choices import PRECISIONS
 from cnnviz.errors import Error, Notice, first_line, require, require_choice
 from cnnviz.models import limits
+from cnnviz.models.backends import int8
 from cnnviz.models.mps import MissingKernels
 
 CPU = torch.device("cpu")
-DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+#: What values are kept in between layers.
+DTYPES = {
+    "fp32": torch.float32,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "int8": torch.float32,
+}
 
 # Under this many values per input, a step is all overhead and half precision saves nothing.
 SMALL_FOOTPRINT = 200_000
 # With fewer multiplications than this for each value, as in MobileNet, a CPU gains less from bf16
 # than its slower depthwise and elementwise kernels lose.
 FEW_PRODUCTS = 30
+# Rounding to int8 has more passes over the values to pay for, and a longer preparation.
+INT8_PRODUCTS, INT8_FOOTPRINT = 50, 2_000_000
 # Past this, a larger batch on a CPU only falls out of the cache.
 CPU_BATCH_BYTES = 600e6
 LARGEST_BATCH = 256
@@ -72,9 +81,18 @@ def may_wait(device: torch.device, step: int, steps: int) -> bool:
 
 
 def pick_precision(
-    wanted: str, device: torch.device, footprint: int, products: float = math.inf
+    wanted: str,
+    device: torch.device,
+    footprint: int,
+    products: float = math.inf,
+    *,
+    may_round: bool = False,
 ) -> str:
+    """`may_round` is for work that an error of several percent in each step does no harm."""
     require_choice("precision", wanted, PRECISIONS)
+    has_int8 = device.type == "cpu" and int8.is_available()
+    if wanted == "int8" and not has_int8:
+        wanted = "auto"
     if wanted != "auto":
         return wanted
     if footprint < SMALL_FOOTPRINT:
@@ -87,7 +105,10 @@ def pick_precision(
     if products < FEW_PRODUCTS * footprint:
         return "fp32"
     # Elsewhere bf16 is emulated, and slower than float32.
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+        return "bf16"
+    pays = footprint >= INT8_FOOTPRINT and products >= INT8_PRODUCTS * footprint
+    return "int8" if may_round and has_int8 and pays else "fp32"
 
 
 def free_bytes(device: torch.device) -> int:

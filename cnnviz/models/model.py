@@ -25,6 +25,8 @@ from cnnviz.models.state import Outside, addresses_in, outline
 from cnnviz.models.untrained import is_untrained
 from cnnviz.options import documented
 from cnnviz.spaces import Space, space_for
+from cnnviz.tensors.resampling import resized
+from cnnviz.tensors.sizing import scaled
 
 #: Of several outputs, the one that is meant without saying.
 USUAL_OUTPUTS = ("[logits]", "[out]", "[image_embeds]", "[pooler_output]")
@@ -207,6 +209,16 @@ class Model:
         noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), dtype=torch.float32)
         noise[1:2] = 0.15 + 0.4 * noise[1:2]
         return self.space.encode(noise).to(device)
+
+    def normalized_clouds(self, count: int, size: Sequence[int]) -> Tensor:
+        """Copies, on the CPU, of one noise with detail at every scale, as real inputs have."""
+        generator, total = torch.Generator().manual_seed(0), torch.zeros(())
+        octaves = max(size).bit_length()
+        for octave in range(octaves):
+            shape = (1, self.space.channels, *scaled(size, 0.5**octave))
+            grain = torch.randn(shape, generator=generator, dtype=torch.float32)
+            total = total + resized(grain, size)
+        return self.space.encode(torch.cat([(total / math.sqrt(octaves)).sigmoid()] * count))
 
     def _copy(self, device: torch.device, hooks: Collection[int]) -> HookedModel:
         outside = Outside.of(self.module) if hooks else Outside()

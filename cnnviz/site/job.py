@@ -11,6 +11,7 @@ import torch
 
 from cnnviz.choices import PRECISIONS, QUALITIES
 from cnnviz.domains.datasets.streaming import Stream
+from cnnviz.domains.image.space import Image
 from cnnviz.errors import require, require_choice, require_count
 from cnnviz.io import writing
 from cnnviz.models import hardware, trunk
@@ -190,7 +191,9 @@ def _share(
 
 def _described(model: Model, last: str, device: torch.device, precision: str) -> dict[str, Any]:
     layer = model.layer(last)
-    precision = hardware.pick_precision(precision, device, layer.footprint, layer.products)
+    precision = hardware.pick_precision(
+        precision, device, layer.footprint, layer.products, may_round=isinstance(model.space, Image)
+    )
     where = {"shape": model.space.shape, "device": device.type, "precision": precision}
     return model.settings | model.space.settings() | where
 

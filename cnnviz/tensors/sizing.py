@@ -24,7 +24,10 @@ def resolve_size(size: Size, own: Sequence[int]) -> tuple[int, ...]:
     sides = tuple(int(side) for side in reversed(text.lower().split("x")))
     if len(sides) == 1:
         sides = scaled(own, sides[0] / max(own))
-    require(len(sides) == len(own), f"Size {text} does not have this input's {len(own)} sides.")
+    require(
+        len(sides) == len(own),
+        f"Size {text} has {len(sides)} sides, where the input has {len(own)}.",
+    )
     require(
         math.prod(sides) <= MAX_PIXELS,
         f"Size {shape_text(sides[::-1])} is over the limit of {MAX_PIXELS // 10**6} megapixels. "

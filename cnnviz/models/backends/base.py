@@ -15,7 +15,7 @@ Edits = Mapping[Site, Callable[[Tensor], None]]
 
 # The most that a back end may differ from the model's own code on the probe: in its activations,
 # as a share of their size, and in its gradient, as one minus the cosine.
-TOLERANCES = {"fp32": (1e-3, 1e-2), "bf16": (0.15, 0.5), "fp16": (0.05, 0.25)}
+TOLERANCES = {"fp32": (1e-3, 1e-2), "bf16": (0.15, 0.5), "fp16": (0.05, 0.25), "int8": (0.3, 0.5)}
 
 
 class Backend(ABC):
@@ -44,11 +44,8 @@ class Probe:
 
     def accepts(self, backend: Backend) -> bool:
         activation_error, gradient_error = TOLERANCES[backend.precision]
-        try:
-            outputs, energy, leaf = self._forward(backend)
-            gradient = torch.autograd.grad(energy, leaf)[0].nan_to_num()
-        except RuntimeError, TypeError:
-            return False  # A call with no kernel for this precision or layout.
+        outputs, energy, leaf = self._forward(backend)
+        gradient = torch.autograd.grad(energy, leaf)[0].nan_to_num()
         for site, own in self._outputs.items():
             if not (outputs[site] - own).abs().mean() <= activation_error * own.abs().mean():
                 return False

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cnnviz.models.backends.base import Backend, Edits
+from cnnviz.models.backends.quantizing import Quantizer
 from cnnviz.models.backward_rules import TRUE_GRADIENT, BackwardRules, branch_depths, weigh_gradient
 from cnnviz.models.graph.tracing import Node, Trace, replaced
 from cnnviz.models.hardware import DTYPES
@@ -30,10 +31,20 @@ class GraphBackend(Backend):
     knows_graph = True
 
     def __init__(
-        self, trace: Trace, precision: str, retrace: Callable[[int, tuple[int, ...]], Trace]
+        self,
+        trace: Trace,
+        precision: str,
+        retrace: Callable[[int, tuple[int, ...]], Trace],
+        example: Callable[[int, Sequence[int]], Tensor],
     ) -> None:
-        self.precision = precision
+        """`retrace` and `example` take a count and a size. int8 is calibrated on an example."""
         first = OptimizedGraph(trace, DTYPES[precision])
+        quantizer = Quantizer(first.nodes) if precision == "int8" else None
+        self.precision = "fp32" if quantizer and not quantizer.chosen else precision
+        if quantizer and quantizer.chosen:
+            quantizer.rewrite(first.nodes)
+            samples, _, *size = trace.nodes[0].shape
+            first(example(samples, size), TRUE_GRADIENT, {})
         only_shape = trace.nodes[0].shape if trace.reads_shape else None
 
         # It holds neither self nor the trace, so that weights are freed as soon as they can be.
@@ -41,7 +52,10 @@ class GraphBackend(Backend):
         def graph_for(shape: torch.Size) -> OptimizedGraph:
             if only_shape in (None, shape):
                 return first
-            return OptimizedGraph(retrace(shape[0], shape[2:]), first.dtype)
+            graph = OptimizedGraph(retrace(shape[0], shape[2:]), first.dtype)
+            if quantizer:
+                quantizer.rewrite(graph.nodes)
+            return graph
 
         self._graph_for = graph_for
 
