@@ -6,7 +6,7 @@ from typing import NoReturn
 import click
 
 import cnnviz as viz
-from cnnviz_cli import session, signals
+from cnnviz_cli import allocator, session, signals
 from cnnviz_cli.commands.activations import activations
 from cnnviz_cli.commands.atlas import atlas
 from cnnviz_cli.commands.attribute import attribute
@@ -48,6 +48,7 @@ def cnnviz() -> None:
 
 
 def main() -> NoReturn:
+    allocator.collect_rarely()
     terminations: list[int] = []
     try:
         with signals.terminating_gently() as terminations, session.saying_notices():
@@ -63,6 +64,8 @@ def main() -> NoReturn:
         _fail("Interrupted.", 143 if terminations else 130)
     except MemoryError:
         _fail("Error: There is not enough memory for this. Choose a smaller input or --size.", 1)
+    finally:
+        allocator.collect_as_usual()
 
 
 def _fail(message: str, status: int) -> NoReturn:

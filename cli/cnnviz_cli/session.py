@@ -13,7 +13,7 @@ lazy from rich.console import Console
 
 import cnnviz as viz
 from cnnviz.errors import Notice, shape_text
-from cnnviz_cli.allocator import keep_freed_memory
+from cnnviz_cli import allocator
 lazy from cnnviz.io.arrays import read_array
 
 Options = dict[str, Any]
@@ -42,9 +42,11 @@ def load_model(options: Options) -> viz.Model:
         for each in options.pop("extra_inputs")
     ]
     arguments["output"] = options.pop("model_output")
+    allocator.spare_torch_from_collection()
     with own_stdout():
         model = viz.load(options.pop("model"), **given(arguments))
-    keep_freed_memory()  # Not before, or what loading used for a moment would stay.
+    allocator.collect_as_usual()
+    allocator.keep_freed_memory()  # Not before, or what loading used for a moment would stay.
     if model.is_untrained:
         say(f"{model.name} is untrained: its weights are random. Give --weights.")
     return model

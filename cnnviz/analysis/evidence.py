@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from captum import attr
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+lazy from captum import attr
 
 from cnnviz.errors import Error
 from cnnviz.models import hardware

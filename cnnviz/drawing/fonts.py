@@ -2,12 +2,11 @@
 
 import contextlib
 import functools
+import importlib.metadata
 import itertools
 import warnings
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 import regex
 from anyascii import anyascii
 from PIL import ImageFont
@@ -17,8 +16,9 @@ lazy from matplotlib.ft2font import FT2Font
 
 from cnnviz.errors import Notice
 
-# Pillow's own font has no accents, Greek or Cyrillic.
-USUAL = str(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSans.ttf")
+# Pillow's own font has no accents, Greek or Cyrillic. matplotlib is slow to import.
+_MATPLOTLIB = importlib.metadata.distribution("matplotlib")
+USUAL = str(_MATPLOTLIB.locate_file("matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"))
 
 
 @functools.cache

@@ -1,9 +1,9 @@
 """Numbers as colours: feature maps, weights and evidence."""
 
-import matplotlib
 import torch
 from PIL import Image
 from torch import Tensor
+lazy import matplotlib
 
 from cnnviz.io.pixels import to_picture, to_pixels
 

@@ -115,7 +115,7 @@ class BaseResult(ABC):
         captions: Captions = True,
         columns: int | None = None,
         width: float | None = None,
-    ) -> Figure:
+    ) -> "Figure":  # noqa: UP037 (`documented` would evaluate it, and so import matplotlib)
         """A matplotlib figure of the pictures with their captions.
 
         Example:

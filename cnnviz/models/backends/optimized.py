@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cnnviz.models.backends.base import Backend, Edits
 from cnnviz.models.backends.quantizing import Quantizer
@@ -24,6 +24,9 @@ from cnnviz.models.surrogates import surrogate_gradients
 OVERWRITABLE = (*CONVOLUTIONS, "add", "add_", "addcmul")
 WIDE_KERNEL = 16
 
+#: By their place in memory, the model's weights and their converted twins, for graphs to share.
+Weights = dict[object, tuple[Tensor, Tensor]]
+
 
 class GraphBackend(Backend):
     """Replays a trace. A model that reads its input's shape is traced again for each shape."""
@@ -38,7 +41,7 @@ class GraphBackend(Backend):
         example: Callable[[int, Sequence[int]], Tensor],
     ) -> None:
         """`retrace` and `example` take a count and a size. int8 is calibrated on an example."""
-        first = OptimizedGraph(trace, DTYPES[precision])
+        first = OptimizedGraph(trace, DTYPES[precision], {})
         quantizer = Quantizer(first.nodes) if precision == "int8" else None
         self.precision = "fp32" if quantizer and not quantizer.chosen else precision
         if quantizer and quantizer.chosen:
@@ -52,7 +55,7 @@ class GraphBackend(Backend):
         def graph_for(shape: torch.Size) -> OptimizedGraph:
             if only_shape in (None, shape):
                 return first
-            graph = OptimizedGraph(retrace(shape[0], shape[2:]), first.dtype)
+            graph = OptimizedGraph(retrace(shape[0], shape[2:]), first.dtype, first.weights)
             if quantizer:
                 quantizer.rewrite(graph.nodes)
             return graph
@@ -70,8 +73,8 @@ class GraphBackend(Backend):
 class OptimizedGraph:
     """The calls that the sites need, with batch-norm folded, in channels-last and `dtype`."""
 
-    def __init__(self, trace: Trace, dtype: torch.dtype) -> None:
-        self.dtype = dtype
+    def __init__(self, trace: Trace, dtype: torch.dtype, weights: Weights) -> None:
+        self.dtype, self.weights = dtype, weights
         self.nodes, self.outputs = _copied(trace)
         for rewrite in (_fold_batch_norm, _turn_wide_kernels, _pool_before_relu, _work_in_place):
             self._prune()
@@ -81,7 +84,7 @@ class OptimizedGraph:
                 rewrite(node, readers)
         self._prune()
         for node in self.nodes:
-            node.args, node.kwargs = replaced(Tensor, self._stored, (node.args, node.kwargs))
+            node.args, node.kwargs = replaced(Tensor, self._shared, (node.args, node.kwargs))
         self._branch_depths = branch_depths(self.nodes)
         last_reader = {source: node for node in self.nodes for source in node.inputs}
         ends = (node for node in self.nodes if node not in last_reader)
@@ -113,6 +116,14 @@ class OptimizedGraph:
             if node in needed:
                 needed.update(node.inputs)
         self.nodes = [node for node in self.nodes if node in needed]
+
+    def _shared(self, constant: Tensor) -> Tensor:
+        if not isinstance(constant, nn.Parameter):
+            return self._stored(constant)
+        key = constant.data_ptr(), constant.shape, constant.stride()
+        if key not in self.weights:
+            self.weights[key] = constant, self._stored(constant)
+        return self.weights[key][1]
 
     def _stored(self, tensor: Tensor) -> Tensor:
         if not tensor.is_floating_point():

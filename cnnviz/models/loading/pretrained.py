@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import nn
+from torch.overrides import TorchFunctionMode
 lazy import huggingface_hub as hub
 lazy import timm
 lazy from timm.data import ImageNetInfo, create_transform, infer_imagenet_subset
@@ -16,6 +17,7 @@ lazy from torchvision.transforms import Compose
 
 from cnnviz.domains.image.framing import Preprocessing
 from cnnviz.errors import Error, first_line, nearest, require
+from cnnviz.models.graph.tracing import name_of
 from cnnviz.models.loading.checkpoints import Weights, renamed_for
 
 HUB_FILE = "model.safetensors"
@@ -100,7 +102,23 @@ def _with_published_weights(name: str) -> nn.Module:
         else:
             with contextlib.suppress(hub.errors.EntryNotFoundError):
                 hub.get_hf_file_metadata(hub.hf_hub_url(config.hf_hub_id, HUB_FILE))
-    return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+    with _Undrawn() if overlay else contextlib.nullcontext():
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
+
+
+class _Undrawn(TorchFunctionMode):
+    """Leaves zeros for the random weights that a published file is about to replace."""
+
+    DRAWS = frozenset({"uniform_", "normal_", "kaiming_uniform_"})
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        target = args[0] if args else kwargs.get("tensor")
+        if name_of(func) in self.DRAWS and isinstance(target, nn.Parameter):
+            return target.detach().zero_()
+        return func(*args, **kwargs)
 
 
 def changed_ends(module: nn.Module, weights: Weights) -> dict[str, int]:
