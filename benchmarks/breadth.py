@@ -1,17 +1,14 @@
 """What a step costs across networks, and what each command costs as a whole process."""
 
+import functools
 import itertools
 import shutil
 import time
 from statistics import median
 
-import torch
-from torch.utils.flop_counter import FlopCounterMode
-
 import cnnviz as viz
-from cnnviz.models.extractor import Extractor
-from harness import CNNVIZ, OUT, table, whole_process
-from inside import crops, seconds
+from harness import CNNVIZ, OUT, interleaved, table, whole_process
+from inside import crops
 
 STEPS = [
     ("resnet50", "layer1.2"),
@@ -20,52 +17,27 @@ STEPS = [
     ("inception_v3", "Mixed_6c"),
     ("densenet121", "features.denseblock3"),
     ("efficientnet_b0", "blocks.4"),
-    ("convnext_tiny", "stages.2"),
+    ("convnext_tiny.fb_in1k", "stages.2"),
 ]
 
 
-def matrix_rate(dtype):
-    """The better of torch's two ways to multiply, which on some CPUs differ twofold."""
-    a = torch.rand(2048, 2048).to(dtype)
-    maps, kernels = a.view(1, 32, 64, 2048).movedim(3, 1), a[..., None, None]
-    ways = (lambda: a @ a, lambda: torch.conv2d(maps, kernels))
-    return 2 * 2048**3 / min(seconds(way, repeats=7) for way in ways) / 1e9
-
-
 def step_cost(model, layer, units, precision):
-    """Milliseconds for each unit in one step, and the GFLOP/s of its convolutions and products."""
-    moments = []
-    options = {"steps": 12, "precision": precision, "size": 224, "device": "cpu"}
-    viz.maximize(
-        model,
-        viz.Filter(layer, range(units)),
-        progress=lambda _: moments.append(time.perf_counter()),
-        batch_size=units,
-        **options,
-    )
-    each = median(b - a for a, b in itertools.pairwise(moments[2:13])) / units
-    x = torch.rand(1, 3, 224, 224)
-    with FlopCounterMode(display=False) as counter:
-        Extractor(model, [layer], x.device, optimize=False)(x)
-    return (
-        each * 1000,
-        2 * counter.get_total_flops() / each / 1e9,
-    )  # Forward, and back to the input.
+    """Milliseconds for each unit in one step, and the precision that was used."""
+    asked = viz.Filter(layer, range(units))
+    run = viz.Maximizer(model, asked, precision=precision, size=224, device="cpu").run()
+    moments = [time.perf_counter() for _ in itertools.islice(run, 12)]
+    each = median(b - a for a, b in itertools.pairwise(moments[4:])) / len(next(run).units)
+    return each * 1000, run.result().settings["precision"]
 
 
 def measure_steps(_data):
-    rates = {"bf16": matrix_rate(torch.bfloat16), "fp32": matrix_rate(torch.float32)}
-    rows = []
+    rows, cases = [], ((6, "fp32"), (6, "auto"), (1, "auto"))
     for name, layer in STEPS:
-        model, cells = viz.load(name), []
-        for units, precision in ((1, "bf16"), (6, "bf16"), (6, "fp32")):
-            milliseconds, rate = step_cost(model, layer, units, precision)
-            cells.append(f"{milliseconds:.0f} ms, {rate / rates[precision]:.0%}")
-        rows.append([f"{name} `{layer}`", *cells])
-    ceiling = ", ".join(f"{rate:.0f} GFLOP/s in {name}" for name, rate in rates.items())
-    return f"Matrix products: {ceiling}\n\n" + table(
-        ["Layer", "One unit", "Six", "Six, float32"], rows
-    )
+        cost = functools.partial(step_cost, viz.load(name), layer)
+        found = interleaved(*(lambda _, case=case, cost=cost: cost(*case) for case in cases))
+        cells = [f"{milliseconds:.0f}" for milliseconds, _ in found]
+        rows.append([f"{name.partition('.')[0]} `{layer}`", found[1][1], *cells])
+    return table(["Layer", "Default", "Six, float32", "Six", "One alone"], rows)
 
 
 def measure_commands(data):

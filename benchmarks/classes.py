@@ -8,7 +8,7 @@ from PIL import Image
 
 import cnnviz as viz
 from cnnviz.drawing.sheets import grid
-from harness import OUT, draw_with_peer, table
+from harness import OUT, ROUNDS, by_rounds, draw_with_peer, interleaved, table
 from judge import Judge, Siglip
 
 RESNET, VGG, INCEPTION = "resnet50.a1_in1k", "vgg16.tv_in1k", "inception_v3.tv_in1k"
@@ -39,19 +39,20 @@ HEADER = ["Model", "Tool", "Classes", "Seconds each", "Named by CNNs", "Named by
 judge, siglip = functools.cache(Judge), functools.cache(Siglip)
 
 
+def timed(tool, model, classes, **options):
+    """Draws with cnnviz, and gives the seconds for each class."""
+    loaded, began = viz.load(model), time.perf_counter()
+    result = viz.maximize(loaded, viz.Class(classes), device="cpu", **options)
+    seconds = (time.perf_counter() - began) / len(classes)
+    (folder := OUT / "classes" / model / tool).mkdir(parents=True, exist_ok=True)
+    for index, picture in zip(classes, result.pictures(), strict=True):
+        picture.save(folder / f"{index}.png")
+    return seconds
+
+
 def draw(tool, model, classes, **options):
     """A row of the table, and the cells of a sheet."""
-    folder = OUT / "classes" / model / tool
-    if tool in ("lucent", "horama"):
-        seconds = draw_with_peer(tool, model, "fc", classes, folder)
-    else:
-        loaded, began = viz.load(model), time.perf_counter()
-        result = viz.maximize(loaded, viz.Class(classes), device="cpu", **options)
-        seconds = (time.perf_counter() - began) / len(classes)
-        folder.mkdir(parents=True, exist_ok=True)
-        for index, picture in zip(classes, result.pictures(), strict=True):
-            picture.save(folder / f"{index}.png")
-    return judged(tool, model, classes, seconds)
+    return judged(tool, model, classes, timed(tool, model, classes, **options))
 
 
 def judged(tool, model, classes, seconds):
@@ -79,12 +80,17 @@ def report(name, runs, columns=6):
 
 
 def compare(_data):
-    runs = [draw("lucent", RESNET, HELD_OUT[:6]), draw("cnnviz", RESNET, HELD_OUT)]
-    for model in (VGG, INCEPTION):
-        runs += [
-            draw("cnnviz", model, HELD_OUT[:6]),
-            draw("classic", model, HELD_OUT[:6], **CLASSIC),
-        ]
+    some = HELD_OUT[:6]
+    theirs, ours, alone = interleaved(
+        by_rounds("lucent", RESNET, "fc", some, OUT / "classes" / RESNET / "lucent"),
+        lambda _: timed("cnnviz", RESNET, some),
+        lambda number: timed("one alone", RESNET, [some[number]]),
+    )
+    runs = [
+        judged("lucent", RESNET, some, theirs),
+        judged("cnnviz", RESNET, some, ours),
+        judged("one alone", RESNET, some[:ROUNDS], alone),
+    ]
     return report("classes", runs)
 
 
@@ -93,7 +99,9 @@ def compare_architectures(_data):
 
 
 def compare_maco(_data):
-    return report("maco", [draw(tool, RESNET, HELD_OUT[:2]) for tool in ("horama", "cnnviz")], 3)
+    two, folder = HELD_OUT[:2], OUT / "classes" / RESNET / "horama"
+    theirs = judged("horama", RESNET, two, draw_with_peer("horama", RESNET, "fc", two, folder))
+    return report("maco", [theirs, draw("cnnviz", RESNET, two)], 2)
 
 
 def ablate(_data):

@@ -7,7 +7,7 @@ from PIL import Image
 
 import cnnviz as viz
 from cnnviz.drawing.sheets import grid
-from harness import OUT, draw_with_peer, table
+from harness import OUT, by_rounds, interleaved, table
 from judge import Judge, share_at_extremes
 
 QUICK_PEERS = ("torch-dreams", "dreamlens")
@@ -19,33 +19,38 @@ CASES = [
 ]
 
 
-def draw_with_cnnviz(quality, model, layer, units, folder):
+def by_cnnviz(quality, model, layer, units, folder):
     """Like the peers' times, this leaves out imports and loading. It includes preparation."""
-    loaded = viz.load(model)
-    began = time.perf_counter()
-    result = viz.maximize(loaded, viz.Filter(layer, units), size=224, quality=quality, device="cpu")
-    seconds = time.perf_counter() - began
-    folder.mkdir(parents=True, exist_ok=True)
-    for unit, picture in zip(units, result.pictures(), strict=True):
-        picture.save(folder / f"{unit}.png")
-    return seconds / len(units)
+
+    def timing(_round):
+        loaded, asked = viz.load(model), viz.Filter(layer, units)
+        began = time.perf_counter()
+        result = viz.maximize(loaded, asked, size=224, quality=quality, device="cpu")
+        seconds = time.perf_counter() - began
+        folder.mkdir(parents=True, exist_ok=True)
+        for unit, picture in zip(units, result.pictures(), strict=True):
+            picture.save(folder / f"{unit}.png")
+        return seconds / len(units)
+
+    return timing
 
 
 def compare(_data):
     rows = []
     for model, layer, units, quick_peers in CASES:
-        tools = dict.fromkeys(["lucent", *quick_peers], draw_with_peer)
-        tools |= dict.fromkeys(["standard", "draft"], draw_with_cnnviz)
-        judge, seconds, levels, cells = Judge(model), {}, {}, []
-        for tool, draw in tools.items():
-            folder = OUT / f"filters/{layer}/{tool}"
-            seconds[tool] = draw(tool, model, layer, units, folder)
+        tools = dict.fromkeys(["lucent", *quick_peers], by_rounds)
+        tools |= dict.fromkeys(["standard", "draft"], by_cnnviz)
+        folders = {tool: OUT / f"filters/{layer}/{tool}" for tool in tools}
+        timings = (draw(tool, model, layer, units, folders[tool]) for tool, draw in tools.items())
+        seconds = dict(zip(tools, interleaved(*timings), strict=True))
+        judge, levels, cells = Judge(model), {}, []
+        for tool, folder in folders.items():
             paths = [folder / f"{unit}.png" for unit in units]
             levels[tool] = list(
                 map(judge.activation, paths, [layer] * len(units), units, strict=True)
             )
             ratios = [own / its for own, its in zip(levels[tool], levels["lucent"], strict=True)]
-            is_ours = draw is draw_with_cnnviz
+            is_ours = tools[tool] is by_cnnviz
             name = f"cnnviz {tool}" if is_ours else tool
             rivals = ["lucent"] if tool == "standard" else quick_peers if is_ours else []
             lead = ", ".join(f"{seconds[rival] / seconds[tool]:.1f}x {rival}" for rival in rivals)

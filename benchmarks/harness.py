@@ -10,14 +10,17 @@ import time
 import venv
 from dataclasses import dataclass
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import torch
+
+from cnnviz.models.hardware import has_bf16
 
 HERE = Path(__file__).parent
 OUT = HERE / "out"
 PEERS = HERE.parent / ".venv-peers"
 CNNVIZ = (sys.executable, "-m", "cnnviz_cli")
+ROUNDS = 3
 
 PEER_PACKAGES = "torch-lucent kornia==0.4.1 horama torch-dreams dreamlens neural-style neural-dream"
 PEER_NEEDS = "future decorator ipython einops opencv-python-headless"
@@ -65,9 +68,31 @@ def draw_with_peer(peer, model, layer, units, folder):
     return mean(json.loads((folder / "seconds.json").read_text()))
 
 
+def seconds(work):
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def interleaved(*timings):
+    """The median of each, over rounds in which all take turns. Each is told its round."""
+    rounds = [[timing(number) for timing in timings] for number in range(ROUNDS)]
+    return [median(each) for each in zip(*rounds, strict=True)]
+
+
+def in_turns(*works):
+    """The same for plain functions, which it times itself."""
+    return interleaved(*(lambda _, work=work: seconds(work) for work in works))
+
+
+def by_rounds(peer, model, layer, units, folder):
+    """A timing for `interleaved`. A peer is slow, so each round has a share of the units."""
+    return lambda number: draw_with_peer(peer, model, layer, units[number::ROUNDS], folder)
+
+
 def hardware():
     name = torch.cpu.get_capabilities().get("cpu_name", platform.processor())
-    half = "with" if torch.cpu._is_avx512_bf16_supported() else "without"
+    half = "with" if has_bf16() else "without"
     return f"{name}, {os.cpu_count()} cores, {half} bf16, torch {torch.__version__}"
 
 

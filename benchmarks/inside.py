@@ -2,8 +2,6 @@
 
 import random
 import shutil
-import time
-from statistics import median
 
 import timm
 import torch
@@ -13,20 +11,10 @@ from pytorch_grad_cam import GradCAM
 from torchvision import transforms
 
 import cnnviz as viz
-from cnnviz.domains.datasets.streaming import Stream
-from cnnviz.models.extractor import Extractor
-from harness import CNNVIZ, OUT, table, whole_process
+from harness import CNNVIZ, OUT, in_turns, seconds, table, whole_process
+from judge import Judge
 
 MODEL = "resnet50.a1_in1k"
-
-
-def seconds(work, repeats=1):
-    def once():
-        began = time.perf_counter()
-        work()
-        return time.perf_counter() - began
-
-    return median(once() for _ in range(repeats))
 
 
 def crops(data, folder, count, size):
@@ -50,16 +38,21 @@ def crops(data, folder, count, size):
     return folder
 
 
-def compare_attribution(data):
-    ours, module = viz.load(MODEL), timm.create_model(MODEL, pretrained=True).eval()
-    config, cam = module.pretrained_cfg, GradCAM(module, [module.layer4])
+def prepared(module, file):
+    config = module.pretrained_cfg
     steps = [transforms.Resize(224), transforms.CenterCrop(224), transforms.ToTensor()]
     prepare = transforms.Compose([*steps, transforms.Normalize(config["mean"], config["std"])])
+    return prepare(Image.open(file))
+
+
+def compare_attribution(data):
+    ours, module = viz.load(MODEL), timm.create_model(MODEL, pretrained=True).eval()
+    cam = GradCAM(module, [module.layer4])
     files = sorted(crops(data, "crops", 1000, (500, 375)).glob("*/*.jpg"))
     frozen = timm.create_model(MODEL, pretrained=True).eval().requires_grad_(False)
 
     def read(file):
-        return prepare(Image.open(file))[None].requires_grad_()
+        return prepared(module, file)[None].requires_grad_()
 
     tunnel, window = attr.NoiseTunnel(attr.Saliency(frozen)), (3, 32, 32)
     direct = {
@@ -83,32 +76,33 @@ def compare_attribution(data):
         ("saliency", 40),
         *((name, 1) for name in list(direct)[2:]),
     ]:
-        some, repeats = files[:count], 5 if count == 1 and method in ("gradcam", "saliency") else 1
-        theirs = seconds(lambda m=method, s=some: [direct[m](read(file)) for file in s], repeats)
-        own = seconds(lambda m=method, s=some: viz.attribute(ours, s, 281, method=m), repeats)
+        some = files[:count]
+        theirs, own = in_turns(
+            lambda m=method, s=some: [direct[m](read(file)) for file in s],
+            lambda m=method, s=some: viz.attribute(ours, s, 281, method=m),
+        )
         rows.append([method, count, f"{theirs:.2f}", f"{own:.2f}", f"{theirs / own:.1f}x"])
     return table(["Method", "Photos", "Peer, seconds", "cnnviz, seconds", "Faster by"], rows)
 
 
+def scan_row(folder, name, layer):
+    """Against what a plain script does: decode each picture, and run the model up to the layer."""
+    model, judge, files = viz.load(name), Judge(name), sorted(folder.glob("*/*.jpg"))
+    x, units = torch.rand(8, *model.space.shape), viz.Filter(layer, range(8))
+    decoding, running, scanning = in_turns(
+        lambda: sum(len(prepared(judge.model, file)) for file in files),
+        lambda: sum(len(judge.output(layer, x)) for _ in range(len(files) // len(x))),
+        lambda: viz.exemplars(model, folder, units, synthetic=False),
+    )
+    times = (f"{each:.1f}" for each in (decoding, running, scanning))
+    return [f"{name.partition('.')[0]} `{layer}`", *times, f"{scanning / (decoding + running):.2f}"]
+
+
 def measure_exemplars(data):
-    folder, rows = crops(data, "many", 3000, (500, 375)), []
-    for name, layer in ((MODEL, "layer4.2"), (MODEL, "layer2.3"), ("resnet18.a1_in1k", "layer1.1")):
-        model = viz.load(name)
-        stream, network = (
-            Stream(folder, model.space),
-            Extractor(model, [layer], torch.device("cpu")),
-        )
-        x = torch.rand(8, *model.space.shape)
-        decoding = seconds(lambda s=stream: sum(1 for _ in s.batches(8)))
-        with torch.no_grad():
-            running = seconds(lambda n=network, x=x: sum(len(n(x)) for _ in range(375)))
-        units = viz.Filter(layer, range(8))
-        both = seconds(lambda m=model, u=units: viz.exemplars(m, folder, u, synthetic=False))
-        times = (f"{each:.1f}" for each in (decoding, running, both))
-        rows.append(
-            [f"{name.partition('.')[0]} `{layer}`", *times, f"{both / max(decoding, running):.2f}x"]
-        )
-    speed = table(["Layer", "Decoding alone", "Network alone", "Scan", "Over the slower"], rows)
+    folder = crops(data, "crops", 1000, (500, 375))
+    layers = ((MODEL, "layer4.2"), (MODEL, "layer2.3"), ("resnet18.a1_in1k", "layer1.1"))
+    rows = [scan_row(folder, *each) for each in layers]
+    speed = table(["Layer", "Decoding", "Plain network", "Scan", "Over their sum"], rows)
     options = [
         "-m",
         "digits",

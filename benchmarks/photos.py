@@ -8,7 +8,7 @@ from PIL import Image
 
 import cnnviz as viz
 from cnnviz.drawing.sheets import grid
-from harness import CNNVIZ, HERE, OUT, peer_program, table, whole_process
+from harness import CNNVIZ, HERE, OUT, interleaved, peer_program, table, whole_process
 from judge import RELU4_2, STYLE_LAYERS, StyleJudge
 
 PHOTO, PAINTING = "photos/coffee.png", "styles/munch_the_scream.jpg"
@@ -48,9 +48,12 @@ def compare_style(data):
         scaled_to(512, data / PAINTING),
         StyleJudge(),
     )
-    theirs = neural_style(photo, painting, "peer.png")
+    command = (*CNNVIZ, "style", photo, "--style", painting, "-q", "-o", "style.png")
+    before, theirs = whole_process(*command), neural_style(photo, painting, "peer.png")
     at_300 = (OUT / "peer_300.png").stat().st_mtime - theirs.began
-    ours = whole_process(*CNNVIZ, "style", photo, "--style", painting, "-q", "-o", "style.png")
+    _, ours, _ = sorted(
+        [before, whole_process(*command), whole_process(*command)], key=lambda cost: cost.seconds
+    )
 
     goal = judge.peer_loss(OUT / "peer_300.png", photo, painting, **WEIGHTS)
     for steps in STEPS_TO_TRY:
@@ -103,8 +106,13 @@ def compare_dream(data):
         )
         return median(after - before for before, after in pairwise(times[2:-1]))
 
-    short, long = theirs(5), theirs(50)
-    their_pair, our_pair = (long.seconds - short.seconds) / 45, our_step(512) + our_step(307)
+    costs = []
+
+    def their_step(_round):
+        costs.extend([theirs(5), theirs(25)])
+        return (costs[-1].seconds - costs[-2].seconds) / 20
+
+    their_pair, our_pair = interleaved(their_step, lambda _: our_step(512) + our_step(307))
     ours = whole_process(
         *CNNVIZ, "dream", photo, "-m", "vgg16", "--layer", RELU4_3, "-qo", "vgg.png"
     )
@@ -113,7 +121,7 @@ def compare_dream(data):
     names = ["neural-dream, VGG-16 relu4_3", "cnnviz, the same layer", "cnnviz, default"]
     grid(pictures, names).save(OUT / "dream-sheet.png")
     rows = [
-        ["neural-dream", f"{their_pair:.2f}", f"{long.gigabytes:.1f}", ""],
+        ["neural-dream", f"{their_pair:.2f}", f"{costs[-1].gigabytes:.1f}", ""],
         ["cnnviz", f"{our_pair:.2f}", f"{ours.gigabytes:.1f}", f"{their_pair / our_pair:.1f}x"],
     ]
     return table(["Tool", "Seconds for a step at 512 and 307 px", "GB", "Faster by"], rows)

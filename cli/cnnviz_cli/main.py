@@ -49,6 +49,7 @@ def cnnviz() -> None:
 
 def main() -> NoReturn:
     allocator.collect_rarely()
+    allocator.ask_for_huge_pages()
     terminations: list[int] = []
     try:
         with signals.terminating_gently() as terminations, session.saying_notices():

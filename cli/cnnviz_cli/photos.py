@@ -9,14 +9,18 @@ import click
 
 import cnnviz as viz
 from cnnviz.errors import shape_text
-from cnnviz_cli import saving, session, signals
+from cnnviz_cli import allocator, saving, session, signals
 from cnnviz_cli.sweeps import Sweep
 lazy from cnnviz.io import writing
 lazy from cnnviz.io.folders import pictures_in
 lazy from cnnviz.io.writing import is_vector
 lazy from cnnviz.methods.photos import PhotoMethod
+lazy from cnnviz.models.freeing import free_weights_after
 lazy from cnnviz.results.base import Layout
 lazy from cnnviz.results.folder import ResultFolder
+
+# Tiles come in many sizes, and their larger blocks would leave holes that nothing else fits.
+LARGEST_KEPT = 16 << 20
 
 
 def run_on_photos(
@@ -50,8 +54,10 @@ def run_on_photos(
         label: session.given(translate(dict(each))) for label, each in sweep.cases(chosen).items()
     }
     model = session.load_model(loading)
+    allocator.keep_freed_memory(up_to=LARGEST_KEPT)
     with session.own_stdout():
         methods = {label: prepare(model, **each) for label, each in cases.items()}
+    free_weights_after(model, [layer for each in methods.values() for layer in each.layers_read])
     if sweep or not several:
 
         def make() -> viz.Result:

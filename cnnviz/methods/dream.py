@@ -34,6 +34,8 @@ LONG_SIDE, OCTAVE = 1024, 1.5
 # Octaves go down to the model's own size by default, but not below this share of the photo's.
 COARSEST = 1 / 16
 LR, FULL_STRENGTH_OCTAVES = 0.012, 4
+# The picture shifts under the tiles at every step, so they need little context.
+HALO = 64
 SOFTNESS, WAKING_LEAK = 0.4, 0.05
 
 # A class is drawn as `maximize` draws one, or it would be a scatter of parts. Whole objects form
@@ -80,8 +82,10 @@ class Dreamer(PhotoMethod):
     zoom: int | None = None
 
     NAME = "dream"
-    # The picture shifts under the tiles at every step, so they need less context.
-    HALO = 64
+
+    @property
+    def _halo(self) -> int:
+        return HALO
 
     @property
     def _long_side(self) -> int:

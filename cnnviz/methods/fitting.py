@@ -10,7 +10,7 @@ from cnnviz.objectives.tiles import Tiling, Windows
 
 SIDES_TO_TRY = (4, 8, 16, 24, 32, 48, 64, 80, 96, 128, 160, 224)
 # Cutting up a picture of so few tiles doubles the work, and with their halos saves little memory.
-WHOLE_TILES = 4
+WHOLE_TILES = 6
 
 
 def tiling_for(

@@ -25,8 +25,8 @@ from cnnviz.methods.schedule import Phase, Schedule
 from cnnviz.methods.starts import read_mask
 from cnnviz.models import hardware
 from cnnviz.models.extractor import Extractor
+from cnnviz.models.layers import Layer
 from cnnviz.models.model import Model
-from cnnviz.objectives.tiles import Tiling
 from cnnviz.optim.loop import Stage
 from cnnviz.optim.plan import Plan
 from cnnviz.optim.run import Plans, Run
@@ -111,8 +111,7 @@ class PhotoMethod(Method):
 
     #: The word for a result.
     NAME = ""
-    HALO = Tiling.halo
-    TILE_BYTES = 300e6
+    TILE_BYTES = 200e6
 
     def __call__(self, photo: PictureLike | Sequence[PictureLike] | None) -> Result:
         """One result for a photo, or for a list of them."""
@@ -165,6 +164,11 @@ class PhotoMethod(Method):
                     raise
                 problems.append(f"Skipped {photo}. {error}")
 
+    @property
+    def layers_read(self) -> list[Layer]:
+        """The network is run as far as these."""
+        return list(self._prepared()._extractor.layers.values())
+
     @abstractmethod
     def _plans(self, photo: PictureLike | None) -> tuple[Plans, int]:
         """With the steps that they take in all."""
@@ -173,6 +177,11 @@ class PhotoMethod(Method):
     @abstractmethod
     def _long_side(self) -> int:
         """What a photo is capped at by default."""
+
+    @property
+    @abstractmethod
+    def _halo(self) -> int:
+        """The most context that a tile gets."""
 
     def _prepare_for(self, preset: Mapping[str, Any]) -> None:
         space = self._model.space
@@ -210,7 +219,7 @@ class PhotoMethod(Method):
             may_round=self._overrides.allows_rounding,
         )
         self._are_named = are_named
-        self._tiling = tiling_for(self._extractor, self.tile, self.HALO, self.TILE_BYTES, hooked)
+        self._tiling = tiling_for(self._extractor, self.tile, self._halo, self.TILE_BYTES, hooked)
 
     def _read(self, source: PictureLike | None) -> Photo:
         if source is None:

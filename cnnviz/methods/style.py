@@ -24,6 +24,7 @@ from cnnviz.methods.starts import require_feather
 from cnnviz.models import trunk
 from cnnviz.models.model import Model
 from cnnviz.objectives.style import Style, StyleLoss
+from cnnviz.objectives.tiles import Tiling
 from cnnviz.optim.lbfgs import LBFGS
 from cnnviz.optim.optimizers import RMSprop
 from cnnviz.optim.run import Plans
@@ -44,6 +45,8 @@ STARTS = ("tinted", "photo", "noise", "painting")
 # The coarser scales, which lay out the large shapes, leave this much of a painting out all round.
 # Whatever lies along its edges, a frame or bare canvas, would be drawn along the result's.
 RIM = 0.05
+# What lies more than this many strides from a place has little part in its features.
+HALO_STRIDES, LEAST_HALO = 3, 48
 START_NOISE = 0.1
 BICUBIC = Image.Resampling.BICUBIC
 
@@ -73,7 +76,12 @@ class Stylist(PhotoMethod):
 
     NAME = "style"
     # Gradients enter at every style layer, and take as much again as the activations.
-    TILE_BYTES = 190e6
+    TILE_BYTES = 110e6
+
+    @property
+    def _halo(self) -> int:
+        stride = max(max(layer.strides) for layer in self._extractor.layers.values())
+        return min(max(LEAST_HALO, HALO_STRIDES * stride), Tiling.halo)
 
     @property
     def _long_side(self) -> int:
@@ -156,8 +164,12 @@ class Stylist(PhotoMethod):
             **{key: getattr(self, key) for key in ("strength", "style_scale", "normalize")},
         }
 
-        def objective_at(each: tuple[int, ...]) -> StyleLoss:
+        @functools.cache
+        def objective_for(each: tuple[int, ...]) -> StyleLoss:
             return self._objective(resized(original, each), content, max(each) / max(size))
+
+        def objective_at(each: tuple[int, ...]) -> StyleLoss:
+            return replace(objective_for(each))  # With no matches yet.
 
         def plans() -> Plans:
             parts = _rematching(phases, steps) if self._loss == "nearest" else phases
@@ -190,12 +202,13 @@ class Stylist(PhotoMethod):
             style, content = _shares_of_one(style), _shares_of_one(content)
             # Squared, to tell against so stiff a content loss.
             strength = STYLE_WEIGHT[self._loss] * strength**2
+        stored = torch.bfloat16 if self._extractor.precision == "int8" else None
         return StyleLoss(
             self._tiling,
             {name: strength * weight for name, weight in style.items()},
             paintings.regions(self._paintings, styles, masks),
             content,
-            self._tiling.whole_maps(self._extractor, x, list(content)),
+            self._tiling.whole_maps(self._extractor, x, list(content), stored),
             self._loss,
             self.normalize,
         )

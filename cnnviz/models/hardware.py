@@ -104,11 +104,15 @@ def pick_precision(
         return "fp16"
     if products < FEW_PRODUCTS * footprint:
         return "fp32"
-    # Elsewhere bf16 is emulated, and slower than float32.
-    if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cpu" and has_bf16():
         return "bf16"
     pays = footprint >= INT8_FOOTPRINT and products >= INT8_PRODUCTS * footprint
     return "int8" if may_round and has_int8 and pays else "fp32"
+
+
+def has_bf16() -> bool:
+    """Emulated bf16 is slower than float32. oneDNN may have been held below what the CPU has."""
+    return torch.cpu._is_avx512_bf16_supported() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def free_bytes(device: torch.device) -> int:

@@ -83,11 +83,13 @@ class Tiling:
         for tile in self.tiles(x.shape[2:]):
             yield look(read, x[:, :, *(cut.window for cut in tile)], tile)
 
-    def whole_maps(self, read: Read, x: Tensor, names: Sequence[str]) -> dict[str, Tensor]:
+    def whole_maps(
+        self, read: Read, x: Tensor, names: Sequence[str], dtype: torch.dtype | None = None
+    ) -> dict[str, Tensor]:
         shares: dict[str, dict[int, list[Tensor]]] = {name: {} for name in names}
         for patch in self.patches(read, x) if names else ():
             for name, rows in shares.items():
-                rows.setdefault(patch.corner[0], []).append(patch.raw[name])
+                rows.setdefault(patch.corner[0], []).append(patch.raw[name].to(dtype, copy=True))
         return {
             name: torch.cat([torch.cat(row, 3) for row in rows.values()], 2)
             for name, rows in shares.items()

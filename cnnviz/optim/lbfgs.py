@@ -15,7 +15,7 @@ FIRST_STEP, LONGEST_STEP = 0.01, 0.1
 SETBACK = 0.05
 # Its inverse must not overflow.
 LEAST_CURVATURE = 1e-30
-MEMORY, MEMORY_BYTES = 30, 300e6
+MEMORY, MEMORY_BYTES = 30, 200e6
 
 
 @dataclass(frozen=True)

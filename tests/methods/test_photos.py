@@ -373,3 +373,19 @@ def test_a_penalty_counts_when_lbfgs_judges_a_step():
 
     photo, painting = torch.rand(2, 3, 48, 48)
     assert roughness(1) < 0.4 * roughness(0)
+
+
+def test_the_command_gives_up_the_weights_that_it_does_not_use(cli, monkeypatch):
+    def published():
+        torch.manual_seed(0)
+        model = viz.Model(timm.create_model("vgg11", num_classes=2).eval(), (3, 64, 64))
+        model.is_published = True
+        return model
+
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)).save("a.png")
+    expected = viz.style(published(), "a.png", "a.png", steps=3, strength=2).pictures()[0]
+    model = published()
+    monkeypatch.setattr(viz, "load", lambda *_, **__: model)
+    assert cli("style a.png --style a.png --steps 3 --strength 2 -o out.png")[0] == 0
+    assert np.array_equal(Image.open("out.png"), expected)
+    assert model.module.pre_logits.fc1.weight.untyped_storage().nbytes() == 0

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 import timm
 import torch
@@ -151,9 +155,26 @@ def test_each_call_of_a_module_has_its_own_name():
     ("name", "expected"), [("mobilenetv3_large_100", "fp32"), ("resnet18", "bf16")]
 )
 def test_a_cpu_takes_bf16_only_where_it_pays(name, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: True)
+    monkeypatch.setattr(hardware, "has_bf16", lambda: True)
     logits = viz.Model(timm.create_model(name), (3, 96, 96)).layer(viz.LOGITS)
     assert hardware.pick_precision("auto", CPU, logits.footprint, logits.products) == expected
+
+
+def test_a_cpu_that_is_held_to_avx2_has_no_bf16():
+    asking = "from cnnviz.models.hardware import has_bf16; print(has_bf16())"
+    held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    assert subprocess.check_output([sys.executable, "-c", asking], env=held).strip() == b"False"
+
+
+def test_graphs_for_other_shapes_share_their_weights():
+    class Reading(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x / x.shape[2])
+
+    network = Extractor(viz.Model(chain(conv=Reading(3, 4, 3)), (3, 8, 8)), ["conv"], CPU)
+    graphs = [network.backend._graph_for(torch.Size([1, 3, side, side])) for side in (8, 9, 10)]
+    assert len(set(graphs)) == 3
+    assert len({graph.nodes[-1].args[1].data_ptr() for graph in graphs}) == 1
 
 
 def test_a_kernel_that_spans_an_axis_gives_the_same_maps():

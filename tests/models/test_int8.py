@@ -33,7 +33,7 @@ def calibrated(function, x):
 
 @pytest.fixture
 def without_bf16(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    monkeypatch.setattr(hardware, "has_bf16", lambda: False)
 
 
 @pytest.fixture
