@@ -144,6 +144,11 @@ class Stylist(PhotoMethod):
     def _plans(self, source: PictureLike | None) -> tuple[Plans, int]:
         photo = None if source is None else self._read(source)
         size, module = photo.size if photo else self._texture_size(), self._overrides.module
+        if math.prod(size) > self._tiling.whole:
+            # Taken whole, a middle scale would need more memory than the tiles of the last one.
+            self._tiling = replace(
+                self._tiling, whole=min(self._tiling.whole, 2 * self._tiling.side**2)
+            )
         picture = photo.picture if photo else Image.new("RGB", (size[1], size[0]), "grey")
         original, mask = self._greyed(self._pixels(picture)), self._changeable(size)
         choice = ("tinted" if photo else "noise") if self.start is None else self.start

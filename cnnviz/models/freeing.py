@@ -13,11 +13,10 @@ def free_weights_after(model: Model, read: Collection[Layer]) -> None:
 
     The memory itself is freed, since the copies that a job has made of a published model share it.
     """
-    # One part of a tuple may be complete long before its module returns.
-    if not model.is_published or any(layer.site.part for layer in read):
+    if not model.is_published:
         return
-    last, table = max(layer.order for layer in read), model.graph.layers.values()
-    later = {each.site.module for each in table} - {e.site.module for e in table if e.order <= last}
+    end, table = max(layer.returns for layer in read), model.graph.layers.values()
+    later = {each.site.module for each in table} - {e.site.module for e in table if e.order < end}
     for part in map(model.module.get_submodule, later):
         if type(part) in (nn.Linear, nn.Conv2d):
             storage = part.get_parameter("weight").untyped_storage()

@@ -64,6 +64,8 @@ class Layer:
     order: int = field(repr=False)
     #: Bit n is set if the tensor at place n is this one, or this one is computed from it.
     ancestors: int = field(repr=False)
+    #: How many calls have been made by the time that its module returns.
+    returns: int = field(repr=False)
     #: Whether the model has already used the tensor by the time that this module returns it.
     is_spent: bool = field(repr=False)
     #: Whether it follows a non-linearity or a join, rather than a linear step or a pooling.
@@ -184,6 +186,7 @@ def tabulate(
             is_warped=known[node].is_warped,
             order=order[node],
             ancestors=ancestors[order[node]],
+            returns=trace.returns[site],
             is_spent=first_read.get(node, math.inf) < trace.returns[site],
             is_feature=not any(word in node.before(RESHAPES | MOVES).name for word in PLUMBING),
             is_norm=node.name == "batch_norm",

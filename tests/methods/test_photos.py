@@ -389,3 +389,11 @@ def test_the_command_gives_up_the_weights_that_it_does_not_use(cli, monkeypatch)
     assert cli("style a.png --style a.png --steps 3 --strength 2 -o out.png")[0] == 0
     assert np.array_equal(Image.open("out.png"), expected)
     assert model.module.pre_logits.fc1.weight.untyped_storage().nbytes() == 0
+
+
+def test_weights_are_kept_that_run_before_a_shortcut_returns(cli, monkeypatch):
+    model = viz.Model(timm.create_model("convnext_atto", num_classes=2).eval(), (3, 64, 64))
+    model.is_published = True
+    monkeypatch.setattr(viz, "load", lambda *_, **__: model)
+    Image.effect_noise((64, 48), 50).save("a.png")
+    assert cli("dream a.png --layer stages.0.blocks.1.shortcut --steps 2 -o out.png")[0] == 0

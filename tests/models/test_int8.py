@@ -184,3 +184,21 @@ def test_a_model_that_reads_its_shape_is_calibrated_once(wide, monkeypatch):
     network = Extractor(viz.Model(module, (3, 64, 64)), ["8"], CPU, "int8")
     monkeypatch.delattr(int8, "_spread")
     assert 1e-4 < error(network(x)["8"], network.exact(x)["8"]) < 0.1
+
+
+def test_no_gradient_stays_none_however_large_the_filters():
+    x = torch.rand(1, 16, 9, 9)
+    kernel = 1000 * torch.randn(8, 16, 3, 3)
+    rounded = calibrated(int8.Convolution(kernel, None, (1, 1), (1, 1), False, 1), x)
+    assert not both_ways(rounded, x, torch.zeros(1, 8, 9, 9))[1].any()
+
+
+def test_coordinates_beside_a_relu_count_as_signed():
+    class Located(nn.Conv2d):
+        def forward(self, x):
+            ramp = torch.linspace(-1, 1, 64).expand(len(x), 1, 64, 64)
+            return super().forward(torch.cat([x.relu(), ramp], 1))
+
+    model = viz.Model(chain(a=nn.Conv2d(3, 31, 1), b=Located(32, 32, 3)), (3, 64, 64))
+    graph = Extractor(model, ["b"], CPU, "int8").backend._graph_for(torch.Size([1, 3, 64, 64]))
+    assert graph.nodes[-1].op.is_signed

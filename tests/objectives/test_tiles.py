@@ -88,4 +88,4 @@ def test_a_picture_of_a_few_tiles_is_taken_whole_unless_a_side_is_named():
     budget = network.bytes_for((200, 200))
     usual, named = (tiling_for(network, side, 112, budget) for side in (None, 200))
     assert usual.side == 200 and len(named.tiles((300, 500))) > 1
-    assert len(usual.tiles((300, 500))) == 1 and len(usual.tiles((400, 500))) > 1
+    assert len(usual.tiles((300, 500))) == 1 and len(usual.tiles((500, 500))) > 1

@@ -172,9 +172,10 @@ def _quantized(
     peaks = x.amax((1, 2), keepdim=True)
     if margins:
         peaks = peaks.maximum(x.amin((1, 2), keepdim=True).neg_())
-    steps = peaks.mul_(gains).amax(3, keepdim=True).div_(255 - zero).clamp_(min=TINY)
+    steps = peaks.mul_(gains).amax(3, keepdim=True).div_(255 - zero)
+    factors = (gains / steps).nan_to_num_()  # A sample of zeros has a step of zero.
     # torch converts to signed bytes five times as fast, and on x86 the bits are the same.
-    levels = torch.addcmul(_row(zero + 0.5, channels), x, gains / steps).char().view(torch.uint8)
+    levels = torch.addcmul(_row(zero + 0.5, channels), x, factors).char().view(torch.uint8)
     if margins and any(map(any, margins)):
         levels = F.pad(levels, (0, 0, *margins[1], *margins[0]), value=zero)
     return levels.movedim(-1, 1), steps

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from torch import Tensor
 
 from cnnviz.models.backends import int8
-from cnnviz.models.graph.tracing import Node, depths_of
+from cnnviz.models.graph.tracing import Node, depths_of, found
 from cnnviz.models.ops import CONCATENATIONS, MAX_POOLS, RELUS
 
 # Rounding takes passes over the values and the weights, and a fixed time. It pays from this many
@@ -72,5 +72,6 @@ def _same(one: object, other: object) -> bool:
 
 def _is_rectified(node: Node) -> bool:
     if node.name in (*MAX_POOLS, "avg_pool2d", *CONCATENATIONS):
-        return all(map(_is_rectified, node.inputs))
+        has_constants = found(Tensor, (node.args, node.kwargs))
+        return not has_constants and all(map(_is_rectified, node.inputs))
     return node.name.rstrip("_") in RELUS
